@@ -1,0 +1,11 @@
+//! The analyzed plan: operators over column ids and typed expressions.
+//!
+//! It has no names and no implicit casts. Nothing here knows of SQL text or of how a plan runs.
+
+mod node;
+mod plan;
+mod source;
+
+pub use node::*;
+pub use plan::Logical;
+pub use source::{ColumnStatistics, Source, Statistics};

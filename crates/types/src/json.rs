@@ -1,0 +1,76 @@
+//! The JSON form of types that Spark uses in schemas, Parquet footers and its protocol.
+
+use serde_json::{Value as Json, json};
+
+use crate::{DataType, DayTimeUnit, Field, MAX_PRECISION, Result, YearMonthUnit, error, unsupported};
+
+impl DataType {
+    pub fn to_json(&self) -> Json {
+        match self {
+            Self::Array(element, nulls) => {
+                json!({"type": "array", "elementType": element.to_json(), "containsNull": nulls})
+            }
+            Self::Map(key, value, nulls) => {
+                json!({"type": "map", "keyType": key.to_json(), "valueType": value.to_json(), "valueContainsNull": nulls})
+            }
+            Self::Struct(fields) => {
+                json!({"type": "struct", "fields": fields.iter().map(field_to_json).collect::<Vec<_>>()})
+            }
+            other => other.type_name().into(),
+        }
+    }
+
+    pub fn from_json(json: &Json) -> Result<Self> {
+        let invalid = || error!(IllegalArgument, "INVALID_JSON_DATA_TYPE", "`{json}` is not the JSON of a data type.");
+        if let Some(name) = json.as_str() {
+            return named_type(name).ok_or_else(invalid);
+        }
+        let part = |key: &str| Self::from_json(&json[key]);
+        let flag = |key: &str| json[key].as_bool().unwrap_or(true);
+        match json["type"].as_str() {
+            Some("array") => Ok(Self::array(part("elementType")?, flag("containsNull"))),
+            Some("map") => Ok(Self::map(part("keyType")?, part("valueType")?, flag("valueContainsNull"))),
+            Some("struct") => {
+                let field = |json: &Json| {
+                    let metadata = json["metadata"].as_object().filter(|entries| !entries.is_empty());
+                    Ok(Field {
+                        name: json["name"].as_str().ok_or_else(invalid)?.into(),
+                        data_type: Self::from_json(&json["type"])?,
+                        nullable: json["nullable"].as_bool().unwrap_or(true),
+                        metadata: metadata.map(|_| json["metadata"].to_string().into()),
+                    })
+                };
+                Ok(Self::Struct(
+                    json["fields"].as_array().ok_or_else(invalid)?.iter().map(field).collect::<Result<_>>()?,
+                ))
+            }
+            Some("udt") => Err(unsupported!("user-defined types")),
+            _ => Err(invalid()),
+        }
+    }
+}
+
+fn field_to_json(field: &Field) -> Json {
+    let metadata = field.metadata.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(json!({}));
+    json!({"name": &*field.name, "type": field.data_type.to_json(), "nullable": field.nullable, "metadata": metadata})
+}
+
+fn named_type(name: &str) -> Option<DataType> {
+    use DataType::*;
+    if let Some((kind, arguments)) = name.strip_suffix(')').and_then(|call| call.split_once('(')) {
+        return match (kind, arguments.split_once(',')) {
+            ("decimal", Some((precision, scale))) => {
+                let precision = precision.trim().parse().ok().filter(|digits| (1..=MAX_PRECISION).contains(digits))?;
+                Some(Decimal(precision, scale.trim().parse().ok()?))
+            }
+            ("char", None) => arguments.parse().ok().map(Char),
+            ("varchar", None) => arguments.parse().ok().map(Varchar),
+            ("time", None) => arguments.parse().ok().map(Time),
+            _ => None,
+        };
+    }
+    let plain = [Null, Boolean, Byte, Short, Int, Long, Float, Double, String, Binary, Date, Timestamp, TimestampNtz];
+    let months = YearMonthUnit::ALL.into_iter().flat_map(|first| YearMonthUnit::ALL.map(|last| YearMonth(first, last)));
+    let days = DayTimeUnit::ALL.into_iter().flat_map(|first| DayTimeUnit::ALL.map(|last| DayTime(first, last)));
+    plain.into_iter().chain([CalendarInterval, Variant]).chain(months).chain(days).find(|kind| kind.type_name() == name)
+}

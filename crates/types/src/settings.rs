@@ -1,0 +1,130 @@
+//! A session's settings: what the user set, over Spark's defaults.
+
+use std::collections::BTreeMap;
+
+use crate::{DataType, Result, Zone, bail};
+
+const TIME_ZONE: &str = "spark.sql.session.timeZone";
+
+/// The settings that the engine or its clients read, with Spark's defaults.
+const DEFAULTS: &[(&str, &str)] = &[
+    ("spark.sql.ansi.doubleQuotedIdentifiers", "false"),
+    ("spark.sql.ansi.enabled", "true"),
+    ("spark.sql.caseSensitive", "false"),
+    ("spark.sql.cteRecursionLevelLimit", "100"),
+    ("spark.sql.cteRecursionRowLimit", "1000000"),
+    ("spark.sql.groupByAliases", "true"),
+    ("spark.sql.groupByOrdinal", "true"),
+    ("spark.sql.mapKeyDedupPolicy", "EXCEPTION"),
+    ("spark.sql.orderByOrdinal", "true"),
+    ("spark.sql.pivotMaxValues", "10000"),
+    ("spark.sql.retainGroupColumns", "true"),
+    ("spark.sql.shuffle.partitions", "200"),
+    ("spark.sql.sources.default", "parquet"),
+    ("spark.sql.timestampType", "TIMESTAMP_LTZ"),
+    ("spark.sql.transposeMaxValues", "500"),
+];
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    explicit: BTreeMap<String, String>,
+    pub ansi: bool,
+    pub case_sensitive: bool,
+    pub zone: Zone,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { explicit: BTreeMap::new(), ansi: true, case_sensitive: false, zone: machine_zone() }
+    }
+}
+
+fn machine_zone() -> Zone {
+    let name = std::env::var("TZ").ok().or_else(|| iana_time_zone::get_timezone().ok());
+    name.and_then(|name| Zone::parse(&name).ok()).unwrap_or_else(Zone::utc)
+}
+
+fn default_of(key: &str) -> Option<&'static str> {
+    DEFAULTS.iter().find(|(known, _)| *known == key).map(|(_, value)| *value)
+}
+
+impl Settings {
+    /// The value that was set, or else the default.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.explicit
+            .get(key)
+            .map(String::as_str)
+            .or_else(|| if key == TIME_ZONE { Some(self.zone.name()) } else { default_of(key) })
+    }
+
+    /// False when the setting has no value.
+    pub fn flag(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+    }
+
+    pub fn number(&self, key: &str) -> Option<i64> {
+        self.get(key)?.trim().parse().ok()
+    }
+
+    pub fn explicit(&self) -> &BTreeMap<String, String> {
+        &self.explicit
+    }
+
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let is_flag = |text: &str| ["true", "false"].iter().any(|flag| text.trim().eq_ignore_ascii_case(flag));
+        let is_number = |text: &str| text.trim().parse::<i64>().is_ok();
+        match default_of(key) {
+            Some(default) if is_flag(default) && !is_flag(value) => {
+                bail!(
+                    IllegalArgument,
+                    "INVALID_CONF_VALUE.TYPE_MISMATCH",
+                    "`{key}` must be true or false, not `{value}`."
+                )
+            }
+            Some(default) if is_number(default) && !is_number(value) => {
+                bail!(
+                    IllegalArgument,
+                    "INVALID_CONF_VALUE.TYPE_MISMATCH",
+                    "`{key}` must be a whole number, not `{value}`."
+                )
+            }
+            _ => {}
+        }
+        if key == TIME_ZONE {
+            match Zone::parse(value) {
+                Ok(zone) => self.zone = zone,
+                Err(cause) => bail!(IllegalArgument, "INVALID_CONF_VALUE.TIME_ZONE", "{}", cause.message()),
+            }
+        }
+        self.explicit.insert(key.into(), value.into());
+        self.refresh();
+        Ok(())
+    }
+
+    pub fn unset(&mut self, key: &str) {
+        self.explicit.remove(key);
+        if key == TIME_ZONE {
+            self.zone = machine_zone();
+        }
+        self.refresh();
+    }
+
+    fn refresh(&mut self) {
+        self.ansi = self.flag("spark.sql.ansi.enabled");
+        self.case_sensitive = self.flag("spark.sql.caseSensitive");
+    }
+
+    /// What plain `TIMESTAMP` means.
+    pub fn timestamp_type(&self) -> DataType {
+        let wall_clock =
+            self.get("spark.sql.timestampType").is_some_and(|kind| kind.eq_ignore_ascii_case("TIMESTAMP_NTZ"));
+        if wall_clock { DataType::TimestampNtz } else { DataType::Timestamp }
+    }
+
+    pub fn names_match(&self, a: &str, b: &str) -> bool {
+        match self.case_sensitive {
+            true => a == b,
+            false => a.eq_ignore_ascii_case(b) || (!a.is_ascii() && a.to_lowercase() == b.to_lowercase()),
+        }
+    }
+}
