@@ -1,0 +1,156 @@
+//! Spark SQL text to the unresolved plan.
+//!
+//! A recursive-descent parser, with no knowledge of tables, functions or how anything runs. Parameters are put into
+//! the tree as expressions, so a value can never become syntax.
+
+mod expr;
+mod lexer;
+mod parser;
+mod query;
+mod statement;
+mod types;
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use firesteel_plan::{Expr, Name, Plan};
+use firesteel_types::{DataType, Field, Literal, Result, Settings, bail};
+
+pub use expr::decimal_literal;
+use lexer::Kind;
+use parser::Parser;
+pub use statement::*;
+pub use types::DEFAULT_KEY;
+
+/// The values of `:name` and `?`.
+#[derive(Clone, Debug, Default)]
+pub struct Parameters {
+    pub named: HashMap<String, Expr>,
+    pub positional: Vec<Expr>,
+}
+
+/// Computes a constant.
+pub type Evaluate<'a> = &'a dyn Fn(&Expr) -> Result<Literal>;
+
+/// What a statement's text may refer to while it is parsed.
+pub struct Context<'a> {
+    pub settings: &'a Settings,
+    pub parameters: &'a Parameters,
+    /// For an `IDENTIFIER(..)` of anything but a literal.
+    pub evaluate: Option<Evaluate<'a>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(settings: &'a Settings) -> Self {
+        static NONE: LazyLock<Parameters> = LazyLock::new(Parameters::default);
+        Self { settings, parameters: &NONE, evaluate: None }
+    }
+}
+
+pub fn parse_statement(text: &str, context: &Context) -> Result<Statement> {
+    Parser::new(text, context).whole(Parser::statement)
+}
+
+pub fn parse_query(text: &str, settings: &Settings) -> Result<Arc<Plan>> {
+    Parser::new(text, &Context::new(settings)).whole(Parser::query)
+}
+
+/// An expression, which may have an alias.
+pub fn parse_expression(text: &str, settings: &Settings) -> Result<Expr> {
+    Parser::new(text, &Context::new(settings)).whole(Parser::named_expression)
+}
+
+/// The body of a function that returns a value: an expression, or a query that stands for its one value.
+pub fn parse_function_body(text: &str, settings: &Settings) -> Result<Expr> {
+    Parser::new(text, &Context::new(settings)).whole(|parser| {
+        if parser.starts_query(0) { parser.query().map(Expr::ScalarSubquery) } else { parser.expression() }
+    })
+}
+
+/// A table's name as SQL spells it.
+pub fn parse_name(text: &str, settings: &Settings) -> Result<Name> {
+    Parser::new(text, &Context::new(settings)).whole(Parser::name)
+}
+
+pub fn parse_data_type(text: &str, settings: &Settings) -> Result<DataType> {
+    Parser::new(text, &Context::new(settings)).whole(Parser::data_type)
+}
+
+/// A type such as `array<int>`, or columns such as `a INT, b STRING` as a struct.
+pub fn parse_type_or_schema(text: &str, settings: &Settings) -> Result<DataType> {
+    Parser::new(text, &Context::new(settings)).whole(Parser::type_or_schema)
+}
+
+/// Columns, as `a INT, b STRING` or as a struct type.
+pub fn parse_schema(text: &str, settings: &Settings) -> Result<Vec<Field>> {
+    match parse_type_or_schema(text, settings)? {
+        DataType::Struct(fields) => Ok(fields.to_vec()),
+        other => bail!(Parse, "PARSE_SYNTAX_ERROR", "A schema lists columns, but this is the type {}.", other.sql()),
+    }
+}
+
+/// A DataFrame column's name: dots separate its parts, except inside backticks, and anything else goes.
+pub fn parse_column_name(text: &str) -> Result<Name> {
+    let (mut parts, mut rest) = (Vec::new(), text);
+    loop {
+        let quoted = lexer::backticked(rest);
+        let (part, after) = rest.split_at(quoted.unwrap_or_else(|| rest.find(['.', '`']).unwrap_or(rest.len())));
+        parts.push(if quoted.is_some() { part[1..part.len() - 1].replace("``", "`") } else { part.into() });
+        match after.strip_prefix('.') {
+            None if after.is_empty() => return Ok(parts),
+            Some(next) if !part.is_empty() && !next.is_empty() => rest = next,
+            _ => bail!(
+                Analysis,
+                "INVALID_ATTRIBUTE_NAME_SYNTAX",
+                "The dots and backticks of the name {text} do not pair up."
+            ),
+        }
+    }
+}
+
+/// The statements of a script, which semicolons separate. Comments between them are dropped.
+pub fn split_statements(script: &str) -> Vec<&str> {
+    let tokens = lexer::tokenize(script, true);
+    let statements = tokens.split(|token| token.kind == Kind::End || &script[token.range.clone()] == ";");
+    statements.filter_map(|tokens| Some(&script[tokens.first()?.range.start..tokens.last()?.range.end])).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn condition(text: &str) -> String {
+        parse_query(text, &Settings::default()).map_or_else(|error| error.condition().into(), |_| "parsed".into())
+    }
+
+    #[test]
+    fn depth_is_limited_however_it_is_reached() {
+        let chain = |term: &str, count| term.repeat(count);
+        let layered = (0..20).fold("1".to_string(), |inner, _| format!("({inner}{})", chain("+1", 100)));
+        for deep in [chain("(", 10_000) + "1", chain("1+", 10_000) + "1", chain("not ", 10_000) + "true", layered] {
+            assert_eq!(condition(&format!("select {deep}")), "FAILED_TO_PARSE_TOO_COMPLEX");
+        }
+        assert_eq!(condition(&format!("select {}true", chain("a=1 or ", 10_000))), "parsed");
+        assert_eq!(condition(&format!("{}select 1", chain("select 1 union all ", 10_000))), "parsed");
+    }
+
+    #[test]
+    fn a_syntax_error_points_at_its_place() {
+        let error = parse_query("select a from t where a = = 1", &Settings::default()).unwrap_err();
+        assert!(
+            error.to_string().ends_with("\n  select a from t where a = = 1\n                            ^"),
+            "{error}"
+        );
+    }
+
+    #[test]
+    fn scripts_split_only_at_real_semicolons() {
+        assert_eq!(split_statements("select ';'; -- a;b\nselect `x;y`;;"), ["select ';'", "select `x;y`"]);
+    }
+
+    #[test]
+    fn column_names_split_outside_backticks() {
+        assert_eq!(parse_column_name("a b.`c.``d`").unwrap(), ["a b", "c.`d"]);
+        assert!(parse_column_name("a..b").is_err() && parse_column_name("`a").is_err());
+    }
+}

@@ -1,0 +1,301 @@
+//! Statements: a query, or a command that is run for its effect.
+
+mod definition;
+mod inspection;
+mod routine;
+mod session;
+mod table;
+
+use std::sync::Arc;
+
+use firesteel_plan::{Expr, Name, Options, Plan};
+use firesteel_types::{DataType, Field, Result, unsupported};
+
+use crate::lexer::Kind;
+use crate::parser::Parser;
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Query(Arc<Plan>),
+    Explain {
+        extended: bool,
+        statement: Box<Statement>,
+    },
+    Session(SessionCommand),
+    Inspect(Inspection),
+    CreateDatabase {
+        name: Name,
+        if_exists: IfExists,
+        location: Option<String>,
+        comment: Option<String>,
+        properties: Options,
+    },
+    AlterDatabase {
+        name: Name,
+        properties: Options,
+    },
+    DropDatabase {
+        name: Name,
+        if_exists: bool,
+        cascade: bool,
+    },
+    CreateTable(Box<TableDefinition>),
+    CreateView(Box<ViewDefinition>),
+    Alter {
+        name: Name,
+        change: Alteration,
+    },
+    Drop {
+        name: Name,
+        is_view: bool,
+        if_exists: bool,
+    },
+    Truncate {
+        name: Name,
+        partition: PartitionSpec,
+    },
+    Insert(Insert),
+    InsertDirectory {
+        path: String,
+        format: String,
+        options: Options,
+        query: Arc<Plan>,
+    },
+    Cache {
+        name: Name,
+        lazy: bool,
+        query: Option<Arc<Plan>>,
+    },
+    Uncache {
+        name: Name,
+        if_exists: bool,
+    },
+    ClearCache,
+    /// `REFRESH TABLE`, `MSCK REPAIR TABLE` or `ANALYZE TABLE`.
+    Refresh(Name),
+    RefreshPath(String),
+    CreateFunction(Box<FunctionDefinition>),
+    DropFunction {
+        name: Name,
+        temporary: bool,
+        if_exists: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum SessionCommand {
+    Set {
+        key: String,
+        value: String,
+    },
+    /// One setting, or all that were set.
+    Show(Option<String>),
+    Reset(Option<String>),
+    /// A name or an interval, or the machine's zone.
+    SetTimeZone(Option<Expr>),
+    Use(Name),
+    UseCatalog(String),
+    DeclareVariables {
+        names: Vec<Name>,
+        data_type: Option<DataType>,
+        default: Option<Expr>,
+        replace: bool,
+    },
+    /// A value is absent for `DEFAULT`.
+    SetVariables(Vec<(Name, Option<Expr>)>),
+    SetVariablesFrom {
+        names: Vec<Name>,
+        query: Arc<Plan>,
+    },
+    DropVariable {
+        name: Name,
+        if_exists: bool,
+    },
+    ExecuteImmediate {
+        text: Expr,
+        into: Vec<Name>,
+        arguments: Vec<Expr>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Inspection {
+    Catalogs,
+    CurrentDatabase,
+    Databases { pattern: Option<String> },
+    Tables { database: Option<Name>, pattern: Option<String> },
+    Views { database: Option<Name>, pattern: Option<String> },
+    Columns(Name),
+    Partitions { table: Name, partition: PartitionSpec },
+    Properties { table: Name, key: Option<String> },
+    Functions { built_in: bool, user_defined: bool, pattern: Option<String> },
+    CreateTable(Name),
+    Database { name: Name, extended: bool },
+    Table { name: Name, extended: bool },
+    Column { table: Name, column: Name },
+    Query(Arc<Plan>),
+    Function(Name),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IfExists {
+    #[default]
+    Fail,
+    Ignore,
+    Replace,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TableDefinition {
+    pub name: Name,
+    pub if_exists: IfExists,
+    /// Empty when they come from the query, the files or another table.
+    pub columns: Vec<Field>,
+    pub format: Option<String>,
+    pub options: Options,
+    pub partition_by: Vec<String>,
+    pub location: Option<String>,
+    pub comment: Option<String>,
+    pub properties: Options,
+    pub query: Option<Arc<Plan>>,
+    pub like: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ViewScope {
+    Session,
+    Global,
+    Persistent,
+}
+
+#[derive(Clone, Debug)]
+pub struct ViewDefinition {
+    pub name: Name,
+    pub scope: ViewScope,
+    pub if_exists: IfExists,
+    /// Names and comments.
+    pub columns: Vec<(String, Option<String>)>,
+    pub comment: Option<String>,
+    pub properties: Options,
+    pub query: Arc<Plan>,
+    /// The query as written, unless it came from a DataFrame.
+    pub text: Option<String>,
+}
+
+/// A column has no value when each row gives its own.
+pub type PartitionSpec = Vec<(String, Option<Expr>)>;
+
+#[derive(Clone, Debug)]
+pub enum Alteration {
+    Rename(Name),
+    AddColumns(Vec<Field>),
+    CommentColumn {
+        column: String,
+        comment: String,
+    },
+    /// The default's text, or nothing to drop it.
+    DefaultColumn {
+        column: String,
+        default: Option<String>,
+    },
+    SetProperties(Options),
+    UnsetProperties(Vec<String>),
+    SetLocation(String),
+    AddPartitions {
+        partitions: Vec<PartitionSpec>,
+        if_not_exists: bool,
+    },
+    DropPartitions {
+        partitions: Vec<PartitionSpec>,
+        if_exists: bool,
+    },
+    Query {
+        query: Arc<Plan>,
+        text: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Insert {
+    pub table: Name,
+    pub overwrite: bool,
+    pub partition: PartitionSpec,
+    pub columns: Vec<String>,
+    pub by_name: bool,
+    pub query: Arc<Plan>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FunctionDefinition {
+    pub name: Name,
+    pub temporary: bool,
+    pub if_exists: IfExists,
+    pub parameters: Vec<Field>,
+    pub returns: Returns,
+    /// An expression or a query, as written.
+    pub body: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum Returns {
+    /// Without a type, it is the body's.
+    Value(Option<DataType>),
+    /// Without columns, they are the body's.
+    Table(Vec<Field>),
+}
+
+impl Parser<'_> {
+    pub fn statement(&mut self) -> Result<Statement> {
+        let keyword = self.keyword();
+        match keyword.as_str() {
+            "" | ";" => Err(self.refuse(self.at, "PARSE_EMPTY_STATEMENT", "There is no statement.")),
+            "EXPLAIN" => self.explain(),
+            "SET" | "RESET" | "USE" | "DECLARE" | "EXECUTE" => self.session_command().map(Statement::Session),
+            "SHOW" => self.show().map(Statement::Inspect),
+            "DESC" | "DESCRIBE" => self.describe().map(Statement::Inspect),
+            "CREATE" | "REPLACE" => self.create(),
+            "ALTER" => self.alter(),
+            "DROP" => self.drop(),
+            "CACHE" | "UNCACHE" | "CLEAR" | "REFRESH" | "MSCK" | "REPAIR" | "ANALYZE" | "TRUNCATE" => {
+                self.maintenance()
+            }
+            "UPDATE" | "DELETE" | "MERGE" | "LOAD" | "ADD" | "LIST" | "CALL" | "BEGIN" | "COMMENT" | "GRANT"
+            | "REVOKE" => Err(unsupported!("the {keyword} statement")),
+            _ => {
+                let with = self.with_clause()?;
+                if self.is("INSERT") { self.insert(with) } else { Ok(Statement::Query(with(self.query_body()?))) }
+            }
+        }
+    }
+
+    fn explain(&mut self) -> Result<Statement> {
+        self.expect("EXPLAIN")?;
+        let modes = [("EXTENDED", true), ("COST", true), ("FORMATTED", false), ("CODEGEN", false)];
+        let extended = self.choose(&modes).unwrap_or(false);
+        Ok(Statement::Explain { extended, statement: Box::new(self.nested(Self::statement)?) })
+    }
+
+    /// `(key = 'value', ..)`. The `=` is optional.
+    pub fn properties(&mut self) -> Result<Options> {
+        self.enclosed_list(|parser| {
+            let key = parser.property_key()?;
+            parser.eat("=");
+            let value = match parser.kind(0) {
+                Kind::Number => parser.advance().into(),
+                _ if parser.is_any_at(0, &["TRUE", "FALSE"]) => parser.advance().to_ascii_lowercase(),
+                _ => parser.string()?,
+            };
+            Ok((key, value))
+        })
+    }
+
+    /// Takes a single string, since the value may follow with nothing between.
+    fn property_key(&mut self) -> Result<String> {
+        if self.is_string(0) { Ok(crate::lexer::unescape(self.advance(), false)) } else { Ok(self.name()?.join(".")) }
+    }
+
+    fn partition_spec(&mut self) -> Result<PartitionSpec> {
+        let column = |parser: &mut Self| Ok((parser.identifier()?, parser.after("=", Self::expression)?));
+        Ok(self.after("PARTITION", |parser| parser.enclosed_list(column))?.unwrap_or_default())
+    }
+}
