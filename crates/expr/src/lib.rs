@@ -2,14 +2,28 @@
 //!
 //! Nothing here knows of plans or sessions.
 
+pub mod calendar;
+mod cast;
+mod coerce;
+pub mod decimal;
 mod definition;
 mod evaluate;
 mod frame;
 mod function;
+pub mod kernel;
+pub mod prelude;
+mod random;
+mod signature;
+pub mod text;
 mod tree;
 
+pub use cast::{CastMode, Caster, can_cast, can_up_cast, cast, store_cast};
+pub use coerce::{Param, Widening, common_type, is_atomic, wider_type};
 pub use definition::{Call, Definition, FunctionKind, Lambdas, Lookup, aggregate, generator, scalar, window};
 pub use evaluate::Program;
 pub use frame::{Frame, Partition};
 pub use function::{Arguments, Function, Kernel, Vector};
+pub use random::{XorShift, murmur};
+pub use signature::Signature;
+pub use text::interval_literal;
 pub use tree::{Column, ColumnId, ColumnSet, Expr, Op, SortKey};

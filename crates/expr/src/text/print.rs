@@ -1,0 +1,125 @@
+//! Prints values of any type, for a cast to `STRING` or for a cell of `show()`.
+
+use std::fmt::Write;
+
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::IntervalMonthDayNano;
+use firesteel_types::arrow::array_of;
+use firesteel_types::{DataType, Result, Value, Zone};
+
+use super::*;
+use crate::kernel::Input;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Style {
+    /// A cast without ANSI, where a very small decimal takes an exponent.
+    Legacy,
+    Ansi,
+    /// For people: `NULL` in capitals, and bytes in hexadecimal.
+    Pretty,
+}
+
+/// Appends one row's text.
+pub type Printer<'a> = Box<dyn Fn(usize, &mut String) + 'a>;
+
+fn each<'a, T: Input<'a> + 'a>(array: &'a dyn Array, write: impl Fn(T, &mut String) + 'a) -> Result<Printer<'a>> {
+    let source = T::source(array)?;
+    Ok(Box::new(move |row, out| write(T::read(source, row), out)))
+}
+
+fn write_all<T>(
+    brackets: [char; 2],
+    items: impl IntoIterator<Item = T>,
+    out: &mut String,
+    write: impl Fn(T, &mut String),
+) {
+    out.push(brackets[0]);
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push_str(", ");
+        }
+        write(item, out);
+    }
+    out.push(brackets[1]);
+}
+
+fn write_hex(bytes: &[u8], out: &mut String) {
+    out.push('[');
+    for (index, byte) in bytes.iter().enumerate() {
+        _ = write!(out, "{}{byte:02X}", if index == 0 { "" } else { " " });
+    }
+    out.push(']');
+}
+
+pub fn printer<'a>(array: &'a dyn Array, data_type: &'a DataType, style: Style, zone: &'a Zone) -> Result<Printer<'a>> {
+    let print = print_present(array, data_type, style, zone)?;
+    let Some(nulls) = array.logical_nulls() else { return Ok(print) };
+    let null = if style == Style::Pretty { "NULL" } else { "null" };
+    Ok(Box::new(move |row, out| if nulls.is_null(row) { out.push_str(null) } else { print(row, out) }))
+}
+
+fn print_present<'a>(
+    array: &'a dyn Array,
+    data_type: &'a DataType,
+    style: Style,
+    zone: &'a Zone,
+) -> Result<Printer<'a>> {
+    let range = |offsets: &[i32], row: usize| offsets[row] as usize..offsets[row + 1] as usize;
+    match data_type {
+        DataType::Null => Ok(Box::new(|_, _| ())),
+        DataType::Boolean => each(array, |value: bool, out| out.push_str(if value { "true" } else { "false" })),
+        DataType::Byte => each(array, |value: i8, out| write_integer(value.into(), out)),
+        DataType::Short => each(array, |value: i16, out| write_integer(value.into(), out)),
+        DataType::Int => each(array, |value: i32, out| write_integer(value.into(), out)),
+        DataType::Long => each(array, write_integer),
+        DataType::Float => each(array, write_float),
+        DataType::Double => each(array, write_double),
+        DataType::Decimal(_, scale) if style == Style::Legacy => {
+            each(array, |value, out| write_scientific_decimal(value, *scale, out))
+        }
+        DataType::Decimal(_, scale) => each(array, |value, out| write_decimal(value, *scale, out)),
+        DataType::String | DataType::Char(_) | DataType::Varchar(_) => {
+            each(array, |text: &str, out| out.push_str(text))
+        }
+        DataType::Binary if style == Style::Pretty => each(array, write_hex),
+        DataType::Binary => each(array, |bytes: &[u8], out| out.push_str(&String::from_utf8_lossy(bytes))),
+        DataType::Date => each(array, write_date),
+        DataType::Timestamp => each(array, |micros, out| write_timestamp(zone.to_local(micros), out)),
+        DataType::TimestampNtz => each(array, write_timestamp),
+        DataType::Time(_) => each(array, write_time),
+        DataType::YearMonth(..) => each(array, |months: i32, out| write_interval(months.into(), data_type, out)),
+        DataType::DayTime(..) => each(array, |micros, out| write_interval(micros, data_type, out)),
+        DataType::CalendarInterval => each(array, |interval: IntervalMonthDayNano, out| {
+            write_calendar_interval(interval.months, interval.days, interval.nanoseconds, out);
+        }),
+        DataType::Variant => Err(firesteel_types::unsupported!("printing a VARIANT")),
+        DataType::Array(element, _) => {
+            let list = array.as_list::<i32>();
+            let print = printer(list.values(), element, style, zone)?;
+            Ok(Box::new(move |row, out| write_all(['[', ']'], range(list.offsets(), row), out, &print)))
+        }
+        DataType::Map(key, value, _) => {
+            let map = array.as_map();
+            let (key, value) = (printer(map.keys(), key, style, zone)?, printer(map.values(), value, style, zone)?);
+            let entry = move |index, out: &mut String| {
+                key(index, out);
+                out.push_str(" -> ");
+                value(index, out);
+            };
+            Ok(Box::new(move |row, out| write_all(['{', '}'], range(map.offsets(), row), out, &entry)))
+        }
+        DataType::Struct(fields) => {
+            let columns = array.as_struct().columns().iter().zip(fields.iter());
+            let printers = columns
+                .map(|(column, field)| printer(column, &field.data_type, style, zone))
+                .collect::<Result<Vec<_>>>()?;
+            Ok(Box::new(move |row, out| write_all(['{', '}'], &printers, out, |print, out| print(row, out))))
+        }
+    }
+}
+
+pub fn value_to_string(value: &Value, data_type: &DataType, style: Style, zone: &Zone) -> Result<String> {
+    let (array, mut out) = (array_of([value], data_type)?, String::new());
+    printer(&array, data_type, style, zone)?(0, &mut out);
+    Ok(out)
+}

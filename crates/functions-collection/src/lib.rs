@@ -1,0 +1,5 @@
+//! Functions on arrays, maps and structs, higher-order functions and generators.
+
+pub fn definitions() -> Vec<firesteel_expr::Definition> {
+    Vec::new()
+}

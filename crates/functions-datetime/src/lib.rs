@@ -1,0 +1,5 @@
+//! Functions on dates, times, timestamps and intervals.
+
+pub fn definitions() -> Vec<firesteel_expr::Definition> {
+    Vec::new()
+}

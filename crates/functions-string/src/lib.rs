@@ -1,0 +1,5 @@
+//! Functions on strings and bytes: patterns, formats, codes and ciphers.
+
+pub fn definitions() -> Vec<firesteel_expr::Definition> {
+    Vec::new()
+}
