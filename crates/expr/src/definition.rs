@@ -23,6 +23,7 @@ pub enum FunctionKind {
 
 type Bind = dyn Fn(Call) -> Result<Expr> + Send + Sync;
 type Title = dyn Fn(&str, &[String]) -> String + Send + Sync;
+type TypedTitle = fn(&[String], &[&DataType]) -> Option<String>;
 
 /// Finds a function by its lower-case name.
 pub type Lookup = fn(&str) -> Option<&'static Definition>;
@@ -37,6 +38,7 @@ pub struct Definition {
     pub parameters: &'static [&'static str],
     pub doc: &'static str,
     title: Option<Arc<Title>>,
+    typed_title: Option<TypedTitle>,
     bind: Option<Arc<Bind>>,
 }
 
@@ -49,6 +51,7 @@ pub fn scalar(name: &'static str) -> Definition {
         parameters: &[],
         doc: "",
         title: None,
+        typed_title: None,
         bind: None,
     }
 }
@@ -85,6 +88,16 @@ impl Definition {
     /// How a result column is named, from the name as called and the arguments' own titles.
     pub fn title(self, title: impl Fn(&str, &[String]) -> String + Send + Sync + 'static) -> Self {
         Self { title: Some(Arc::new(title)), ..self }
+    }
+
+    /// For a title that depends on the arguments' types. Where it gives none, the plain title holds.
+    pub fn typed_title(self, title: TypedTitle) -> Self {
+        Self { typed_title: Some(title), ..self }
+    }
+
+    /// [`Definition::title_for`], for a caller that knows the arguments' types.
+    pub fn title_with_types(&self, called: &str, args: &[String], types: &[&DataType]) -> String {
+        self.typed_title.and_then(|title| title(args, types)).unwrap_or_else(|| self.title_for(called, args))
     }
 
     pub fn bind(self, bind: impl Fn(Call) -> Result<Expr> + Send + Sync + 'static) -> Self {

@@ -23,7 +23,7 @@ pub use definition::{Call, Definition, FunctionKind, Lambdas, Lookup, aggregate,
 pub use evaluate::Program;
 pub use frame::{Frame, Partition};
 pub use function::{Arguments, Function, Kernel, Vector};
-pub use random::{XorShift, murmur};
+pub use random::{Twister, XorShift, murmur};
 pub use signature::Signature;
 pub use text::interval_literal;
 pub use tree::{Column, ColumnId, ColumnSet, Expr, Op, SortKey};

@@ -61,16 +61,7 @@ impl XorShift {
 
     /// From 0 up to, but not including, `bound`, which must be positive.
     pub fn next_below(&mut self, bound: u32) -> u32 {
-        let bound = u64::from(bound);
-        loop {
-            let bits = self.next_bits(31);
-            if bound.is_power_of_two() {
-                return ((bound * bits) >> 31) as u32;
-            }
-            if bits - bits % bound + bound - 1 < 1 << 31 {
-                return (bits % bound) as u32;
-            }
-        }
+        below(bound, || self.next_bits(31))
     }
 
     pub fn next_gaussian(&mut self) -> f64 {
@@ -85,5 +76,70 @@ impl XorShift {
                 }
             }
         })
+    }
+}
+
+/// The Mersenne Twister, seeded as Spark seeds it for `uuid` and `shuffle`.
+pub struct Twister {
+    words: [u32; Self::SIZE],
+    next: usize,
+}
+
+impl Twister {
+    const SIZE: usize = 624;
+
+    pub fn new(seed: i64) -> Self {
+        let mut words = [19_650_218u32; Self::SIZE];
+        let spread = |word: u32, factor: u32| (word ^ (word >> 30)).wrapping_mul(factor);
+        for at in 1..Self::SIZE {
+            words[at] = spread(words[at - 1], 1_812_433_253).wrapping_add(at as u32);
+        }
+        let key = [(seed >> 32) as u32, (seed as u32).wrapping_add(1)];
+        for step in 0..2 * Self::SIZE - 1 {
+            let at = step % (Self::SIZE - 1) + 1;
+            words[at] = match step < Self::SIZE {
+                true => (words[at] ^ spread(words[at - 1], 1_664_525)).wrapping_add(key[step % 2]),
+                false => (words[at] ^ spread(words[at - 1], 1_566_083_941)).wrapping_sub(at as u32),
+            };
+            if at == Self::SIZE - 1 {
+                words[0] = words[at];
+            }
+        }
+        words[0] = 1 << 31;
+        Self { words, next: 0 }
+    }
+
+    fn next_word(&mut self) -> u32 {
+        let (at, after) = (self.next, (self.next + 1) % Self::SIZE);
+        let joined = (self.words[at] & 1 << 31) | (self.words[after] & !(1 << 31));
+        self.words[at] = self.words[(at + 397) % Self::SIZE] ^ (joined >> 1) ^ ((joined & 1) * 0x9908_b0df);
+        self.next = after;
+        let word = self.words[at] ^ (self.words[at] >> 11);
+        let word = word ^ ((word << 7) & 0x9d2c_5680);
+        let word = word ^ ((word << 15) & 0xefc6_0000);
+        word ^ (word >> 18)
+    }
+
+    pub fn next_long(&mut self) -> u64 {
+        u64::from(self.next_word()) << 32 | u64::from(self.next_word())
+    }
+
+    /// From 0 up to, but not including, `bound`, which must be positive.
+    pub fn next_below(&mut self, bound: u32) -> u32 {
+        below(bound, || (self.next_word() >> 1).into())
+    }
+}
+
+/// Java's way from 31 random bits to an even choice.
+fn below(bound: u32, mut next_bits: impl FnMut() -> u64) -> u32 {
+    let bound = u64::from(bound);
+    loop {
+        let bits = next_bits();
+        if bound.is_power_of_two() {
+            return ((bound * bits) >> 31) as u32;
+        }
+        if bits - bits % bound + bound - 1 < 1 << 31 {
+            return (bits % bound) as u32;
+        }
     }
 }

@@ -215,6 +215,35 @@ impl Call<'_> {
         self.strict(result.clone(), Kernel::values(result, strictly))
     }
 
+    /// A volatile call whose kernel keeps a state for each partition. `start` is given the partition's seed: its
+    /// index plus the constant argument at `seed`, or plus a random number if there is none.
+    pub fn seeded<S: Send + 'static>(
+        &self,
+        seed: usize,
+        result: impl Into<DataType>,
+        start: fn(i64) -> S,
+        run: impl Fn(&mut S, &crate::Arguments) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Result<Expr> {
+        let seed = match self.args.get(seed) {
+            None => std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), self.now) as i64,
+            Some(given) if given.is_foldable() => self.constant(seed)?.as_int().unwrap_or(0),
+            Some(_) => {
+                bail!(Analysis, "SEED_EXPRESSION_IS_UNFOLDABLE", "The seed of `{}` must be a constant.", self.name)
+            }
+        };
+        let key = crate::ColumnId::fresh();
+        let kernel = Kernel::rows(move |arguments| {
+            let start = || start(seed.wrapping_add(arguments.partition.index as i64));
+            arguments.partition.with_state(key, start, |state| run(state, arguments))
+        });
+        Ok(self.function(kernel).volatile().apply(self.args.clone(), result.into()).with_nullable(false))
+    }
+
+    /// Fails unless values of this type can be compared.
+    pub fn expect_orderable(&self, data_type: &DataType) -> Result<()> {
+        if data_type.is_orderable() { Ok(()) } else { Err(self.mismatch("INVALID_ORDERING_TYPE")) }
+    }
+
     pub fn any_nullable(&self) -> bool {
         self.args.iter().any(Expr::nullable)
     }

@@ -5,13 +5,17 @@
 //! Numbers are read and written in their stored form, so `i32` serves for integers, dates and months alike.
 
 mod input;
+mod keys;
 mod nested;
 mod output;
+mod pairs;
 mod views;
 
 pub use input::{Input, Native, Reader, natives};
+pub use keys::Keys;
 pub use nested::{Lists, field_of, with_nulls};
 pub use output::{Item, Output, Scratch, Written, collect, collect_written, map_array, primitives, retype};
+pub use pairs::{guarded, test_pairs, total};
 pub use views::{ViewBuilder, as_binary};
 
 /// `kernel!(|text: &str, count: i32| text.len() as i32 * count)`. The body gives a value or an `Option` of one.
