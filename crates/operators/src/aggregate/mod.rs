@@ -1,0 +1,223 @@
+//! Grouping.
+//!
+//! Each worker groups the rows that it reads in a table of its own. A table that outgrows the processor's cache is
+//! emptied into buckets by hash, and where grouping gains little the rows go there ungrouped. Buckets spill like any
+//! spool, and each is then merged alone.
+
+mod distinct;
+mod grouper;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use firesteel_expr::{Column, Expr, Partition};
+use firesteel_functions_aggregate::Aggregate;
+use firesteel_logical::{AggregateCall, Named};
+use firesteel_types::Result;
+use firesteel_types::arrow::batch_of;
+use futures::TryStreamExt;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+pub(crate) use distinct::accumulator_for;
+pub(crate) use grouper::passing_rows;
+use grouper::{Grouper, Grouping};
+
+use crate::Runtime;
+use crate::batches::{Batches, Output, emit_sliced, produce};
+use crate::exchange::{SCATTER_ROWS, buckets_of, scatter};
+use crate::operator::{Input, Operator};
+use crate::physical::{Physical, schema_for};
+use crate::spool::{Spool, SpoolWriter};
+use crate::workers::Once;
+
+const BUCKETS: usize = 64;
+/// A worker's table is emptied when it has this many groups.
+const TABLE_GROUPS: usize = 1 << 18;
+/// Tables with fewer groups are merged by one core.
+const FEW_GROUPS: usize = 1 << 14;
+/// After a table that hardly grouped, this many rows go to the buckets as they are.
+const UNGROUPED_ROWS: usize = 16 * TABLE_GROUPS;
+/// A bucket that is still too large after this many splits holds a few huge groups.
+const MOST_LEVELS: u64 = 3;
+
+struct Aggregation {
+    grouping: Arc<Grouping>,
+    /// Whether all rows of a group are in one input partition.
+    local: bool,
+    partitions: usize,
+    merged: Once<Mutex<Vec<Vec<Work>>>>,
+    schema: SchemaRef,
+    runtime: Arc<Runtime>,
+}
+
+/// What is left to do for some groups.
+enum Work {
+    Finish(Grouper),
+    Merge(Spool, u64),
+}
+
+/// What a worker made of its rows: buckets, if its table ever filled, and the rest.
+struct Partial {
+    writer: SpoolWriter,
+    table: Option<Grouper>,
+}
+
+impl Physical {
+    pub fn aggregate(self, keys: &[Named], calls: &[AggregateCall]) -> Result<Self> {
+        let key_exprs: Vec<Expr> = keys.iter().map(|key| key.expr.clone()).collect();
+        let local = self.is_clustered_by(&key_exprs);
+        let is_plain_distinct = |call: &AggregateCall| {
+            call.distinct && call.filter.is_none() && Aggregate::of(&call.call).is_ok_and(|function| !function.ordered)
+        };
+        if !local
+            && calls.iter().all(is_plain_distinct)
+            && calls.iter().map(|call| call.call.args()).all_equal_value().is_ok()
+        {
+            return self.aggregate_distinct(keys, calls);
+        }
+        let results = calls.iter().map(|call| Named { id: call.id, expr: call.call.clone() }.column());
+        let columns: Vec<Column> = keys.iter().map(Named::column).chain(results).collect();
+        let runtime = self.input.runtime.clone();
+        let partitions = match local {
+            true => self.partitions(),
+            false if keys.is_empty() || self.is_tiny() => 1,
+            false => (4 * runtime.cores()).min(BUCKETS),
+        };
+        let grouping = Arc::new(Grouping::new(&self, key_exprs, calls)?);
+        let (merged, schema) = (Once::new(partitions), schema_for(&columns));
+        let aggregation = Aggregation { grouping, local, partitions, merged, schema, runtime };
+        let renamed = |old: &Expr| keys.iter().find(|key| key.expr == *old).map(|key| key.column().expr());
+        let clustered = match local {
+            true => self.clustered.iter().map(renamed).collect::<Option<_>>().unwrap_or_default(),
+            false => keys.iter().map(|key| key.column().expr()).collect(),
+        };
+        let grouped =
+            if local { self.narrow(aggregation, columns) } else { self.wide(aggregation, columns, partitions) };
+        Ok(Self { clustered, sorted: Vec::new(), ..grouped })
+    }
+
+    /// Calls that all want the same distinct values: grouping by those too finds them on every core.
+    fn aggregate_distinct(self, keys: &[Named], calls: &[AggregateCall]) -> Result<Self> {
+        let values: Vec<Named> = calls[0].call.args().iter().cloned().map(Named::fresh).collect();
+        let args: Vec<Expr> = values.iter().map(|value| value.column().expr()).collect();
+        let plain = |call: &AggregateCall| AggregateCall {
+            call: call.call.with_args(args.clone()),
+            distinct: false,
+            ..call.clone()
+        };
+        let passed: Vec<Named> = keys.iter().map(|key| Named::pass(&key.column())).collect();
+        self.aggregate(&[keys, &values].concat(), &[])?.aggregate(&passed, &calls.iter().map(plain).collect_vec())
+    }
+}
+
+impl Operator for Aggregation {
+    fn name(&self) -> &'static str {
+        "Aggregate"
+    }
+
+    fn run(self: Arc<Self>, partition: usize, inputs: &[Input]) -> Batches {
+        let input = inputs[0].clone();
+        produce(move |mut out| async move {
+            let work = if self.local {
+                self.plan_merge(vec![self.clone().read(input.run(partition), partition).await?], 1)?.swap_remove(0)
+            } else {
+                let this = self.clone();
+                let merged = self.merged.get(async move {
+                    let partials =
+                        input.on_each_core(this.grouping.ordered, |batches| this.clone().read(batches, 0)).await?;
+                    this.plan_merge(partials, this.partitions).map(Mutex::new)
+                });
+                std::mem::take(&mut merged.await?.lock()[partition])
+            };
+            self.finish(work, &mut out).await
+        })
+    }
+}
+
+impl Aggregation {
+    async fn read(self: Arc<Self>, mut input: Batches, partition: usize) -> Result<Partial> {
+        let (partition, mut writer) = (Partition::new(partition), SpoolWriter::new(&self.runtime, BUCKETS));
+        let mut table = Grouper::new(&self.grouping, true, &self.runtime)?;
+        let (mut rows, mut ungrouped, mut spilled) = (0, 0, false);
+        while let Some(batch) = input.try_next().await? {
+            table.update(&batch, &partition)?;
+            rows += batch.num_rows();
+            let most = if ungrouped > 0 { SCATTER_ROWS } else { TABLE_GROUPS };
+            if self.grouping.has_keys() && (table.count() >= most || table.bytes() > self.runtime.worker_bytes()) {
+                ungrouped = match ungrouped {
+                    0 if rows < table.count() / 4 * 5 => UNGROUPED_ROWS,
+                    _ => ungrouped - rows.min(ungrouped),
+                };
+                let next = Grouper::new(&self.grouping, ungrouped == 0, &self.runtime)?;
+                self.empty_into(std::mem::replace(&mut table, next), &mut writer)?;
+                (rows, spilled) = (0, true);
+            }
+        }
+        let is_alone = self.local || self.runtime.cores() == 1;
+        if spilled || (table.count() > FEW_GROUPS && !is_alone) {
+            self.empty_into(table, &mut writer)?;
+            return Ok(Partial { writer, table: None });
+        }
+        Ok(Partial { writer, table: Some(table) })
+    }
+
+    fn empty_into(&self, table: Grouper, writer: &mut SpoolWriter) -> Result<()> {
+        let states = table.states()?;
+        writer.scatter(&states, &self.buckets_of(&states, 1)?)
+    }
+
+    fn buckets_of(&self, states: &RecordBatch, level: u64) -> Result<Vec<u32>> {
+        buckets_of(self.grouping.keys_in(states), states.num_rows(), BUCKETS, level)
+    }
+
+    /// The work of each of `partitions`.
+    fn plan_merge(&self, mut partials: Vec<Partial>, partitions: usize) -> Result<Vec<Vec<Work>>> {
+        let mut work: Vec<Vec<Work>> = (0..partitions).map(|_| Vec::new()).collect();
+        if partials.iter().all(|partial| partial.table.is_some()) {
+            let mut tables = partials.into_iter().filter_map(|partial| partial.table);
+            if let Some(mut first) = tables.next() {
+                tables.try_for_each(|table| first.merge(&table.states()?))?;
+                work[0].push(Work::Finish(first));
+            }
+            return Ok(work);
+        }
+        for Partial { writer, table } in &mut partials {
+            table.take().map_or(Ok(()), |table| self.empty_into(table, writer))?;
+        }
+        let buckets =
+            Spool::chain_buckets(partials.into_iter().map(|partial| partial.writer.spools).collect(), BUCKETS);
+        buckets
+            .into_iter()
+            .enumerate()
+            .for_each(|(index, bucket)| work[index % partitions].push(Work::Merge(bucket, 1)));
+        Ok(work)
+    }
+
+    async fn finish(&self, mut pending: Vec<Work>, out: &mut Output) -> Result<()> {
+        while let Some(work) = pending.pop() {
+            let table = match work {
+                Work::Finish(table) => table,
+                Work::Merge(bucket, _) if bucket.rows == 0 => continue,
+                Work::Merge(bucket, level) if bucket.bytes > self.runtime.worker_bytes() && level < MOST_LEVELS => {
+                    let route = |states: &RecordBatch| self.buckets_of(states, level + 1);
+                    let smaller = scatter(bucket.stream(), BUCKETS, self.runtime.clone(), route).await?;
+                    pending.extend(smaller.into_iter().map(|bucket| Work::Merge(bucket, level + 1)));
+                    continue;
+                }
+                Work::Merge(bucket, _) => {
+                    let mut table = Grouper::new(&self.grouping, true, &self.runtime)?;
+                    table.reserve(bucket.rows.min(TABLE_GROUPS));
+                    bucket.batches().try_for_each(|states| table.merge(&states?))?;
+                    table
+                }
+            };
+            let count = table.count();
+            if count > 0 {
+                emit_sliced(out, batch_of(&self.schema, table.finish()?, count)?).await;
+            }
+        }
+        Ok(())
+    }
+}

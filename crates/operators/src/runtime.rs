@@ -1,0 +1,122 @@
+//! What all of an engine's queries share: its cores, its memory budget and its place to spill.
+
+use std::any::Any;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use datafusion_execution::TaskContext;
+use firesteel_types::{Error, Result, error, internal};
+use tokio::task::JoinHandle;
+
+use crate::Budget;
+
+const STACK_BYTES: usize = 16 << 20;
+
+/// What is not given is taken from the machine.
+#[derive(Clone, Debug, Default)]
+pub struct RuntimeOptions {
+    pub cores: Option<usize>,
+    /// In bytes. By default, 60% of the machine's or the container's.
+    pub memory: Option<usize>,
+    /// Spill files have no name in it, so nobody else can open them and none outlives the process.
+    pub spill_folder: Option<PathBuf>,
+}
+
+pub struct Runtime {
+    cores: usize,
+    budget: Arc<Budget>,
+    pub(crate) spill_folder: PathBuf,
+    handle: tokio::runtime::Handle,
+    threads: Option<tokio::runtime::Runtime>,
+    context: OnceLock<Arc<TaskContext>>,
+}
+
+impl Runtime {
+    pub fn new(options: RuntimeOptions) -> Result<Arc<Self>> {
+        let cores = options.cores.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)).max(1);
+        let threads = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(cores)
+            .thread_name("firesteel-compute")
+            .thread_stack_size(STACK_BYTES)
+            .build()?;
+        Ok(Arc::new(Self {
+            cores,
+            budget: Arc::new(Budget::new(options.memory.unwrap_or_else(|| machine_memory() / 5 * 3))),
+            spill_folder: options.spill_folder.unwrap_or_else(std::env::temp_dir),
+            handle: threads.handle().clone(),
+            threads: Some(threads),
+            context: OnceLock::new(),
+        }))
+    }
+
+    pub fn cores(&self) -> usize {
+        self.cores
+    }
+
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.budget
+    }
+
+    /// Starts work on the compute threads, which are apart from whatever serves clients.
+    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Task<T> {
+        Task(self.handle.spawn(work))
+    }
+
+    pub(crate) fn context(&self) -> Arc<TaskContext> {
+        self.context.get_or_init(Arc::default).clone()
+    }
+
+    /// The most that one worker should hold in a table or a sort.
+    pub(crate) fn worker_bytes(&self) -> usize {
+        self.budget.limit() / (8 * self.cores)
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        if let Some(threads) = self.threads.take() {
+            threads.shutdown_background();
+        }
+    }
+}
+
+impl std::fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Runtime({} cores, {})", self.cores, self.budget)
+    }
+}
+
+fn machine_memory() -> usize {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    system.total_memory().min(container).max(1 << 28) as usize
+}
+
+/// Work that stops when this is dropped, and whose panic is an error.
+pub struct Task<T>(JoinHandle<Result<T>>);
+
+impl<T> Future for Task<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        Pin::new(&mut self.0).poll(context).map(|outcome| match outcome.map_err(|failure| failure.try_into_panic()) {
+            Ok(result) => result,
+            Err(Ok(panic)) => Err(panic_error(panic)),
+            Err(Err(_)) => Err(error!(Execution, "OPERATION_CANCELED", "The engine was stopped.")),
+        })
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+pub(crate) fn panic_error(panic: Box<dyn Any + Send>) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+    internal!("The query hit a bug in Firesteel: {}", text.unwrap_or("a panic with no message"))
+}

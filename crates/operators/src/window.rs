@@ -1,0 +1,207 @@
+//! Window functions, evaluated on sorted batches that hold whole partitions, however many and however small.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{SortOptions, cast, concat};
+use arrow::datatypes::SchemaRef;
+use firesteel_expr::{ColumnSet, Expr, Frame, Partition, Program, SortKey};
+use firesteel_functions_aggregate::{Aggregate, Groups, WindowFunction, WindowRows, comparable_rows};
+use firesteel_logical::{Bound, Named, WindowCall};
+use firesteel_types::Result;
+use firesteel_types::arrow::batch_of;
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use crate::Runtime;
+use crate::aggregate::{accumulator_for, passing_rows};
+use crate::batches::{Batches, batch_bytes, concatenate, emit_sliced, produce, take, take_all};
+use crate::ordering::{changes, options_of};
+use crate::physical::{Physical, schema_for};
+
+/// How many rows of overlapping frames are copied out at a time.
+const FRAME_COPY_ROWS: usize = 1 << 20;
+
+struct Window {
+    program: Program,
+    partition: Vec<Expr>,
+    order: Vec<SortKey>,
+    calls: Vec<WindowCall>,
+    kept: Vec<usize>,
+    schema: SchemaRef,
+    runtime: Arc<Runtime>,
+}
+
+impl Physical {
+    pub fn window(
+        self,
+        partition: &[Expr],
+        order: &[SortKey],
+        calls: &[WindowCall],
+        needed: &ColumnSet,
+    ) -> Result<Self> {
+        let ascending = |key: &Expr| SortKey { expr: key.clone(), descending: false, nulls_first: true };
+        let keys: Vec<SortKey> = partition.iter().map(ascending).chain(order.iter().cloned()).collect();
+        let sorted = match (partition.is_empty(), order.is_empty()) {
+            (true, true) if self.partitions() > 1 => self.limit(0, None),
+            (true, _) => self.sort(&keys, true, None),
+            (false, _) if self.is_clustered_by(partition) && self.sorted.starts_with(&keys) => self,
+            (false, _) => self.cluster_by(partition).sort(&keys, false, None),
+        };
+        let (kept, mut columns) = sorted.choose(needed);
+        columns.extend(calls.iter().map(|call| Named { id: call.id, expr: call.call.clone() }.column()));
+        let window = Window {
+            program: sorted.program(calls.iter().flat_map(|call| call.call.args().to_vec()).collect()),
+            partition: partition.to_vec(),
+            order: order.to_vec(),
+            calls: calls.to_vec(),
+            kept,
+            schema: schema_for(&columns),
+            runtime: sorted.input.runtime.clone(),
+        };
+        Ok(sorted.transform("Window", columns, window, Window::run))
+    }
+}
+
+/// Where each run starts and the last ends, given which rows differ from the one before.
+fn boundaries(changed: &BooleanBuffer) -> Vec<u32> {
+    let starts = changed.set_indices_u32().map(|row| row + 1);
+    std::iter::once(0).chain(starts).chain([changed.len() as u32 + 1]).collect()
+}
+
+fn arrays<'a>(frame: &Frame, exprs: impl IntoIterator<Item = &'a Expr>) -> Result<Vec<ArrayRef>> {
+    exprs.into_iter().map(|expr| frame.array(expr)).collect()
+}
+
+impl Window {
+    fn run(self: Arc<Self>, mut input: Batches, partition: Partition) -> Batches {
+        produce(move |mut out| async move {
+            let (mut held, room) = (Vec::new(), self.runtime.budget().reservation("a window"));
+            while let Some(batch) = input.try_next().await? {
+                let rows = batch.num_rows();
+                let keys = arrays(&self.program.frame(batch.columns(), rows, &partition), &self.partition)?;
+                let Some(complete) = changes(&keys, rows)?.set_indices().last().map(|row| row + 1) else {
+                    room.grow(batch_bytes(&batch));
+                    held.push(batch);
+                    continue;
+                };
+                held.push(batch.slice(0, complete));
+                if let Some(whole) =
+                    concatenate(std::mem::replace(&mut held, vec![batch.slice(complete, rows - complete)]))?
+                {
+                    emit_sliced(&mut out, self.evaluate(&whole, &partition)?).await;
+                }
+                room.free();
+            }
+            if let Some(whole) = concatenate(held)? {
+                emit_sliced(&mut out, self.evaluate(&whole, &partition)?).await;
+            }
+            Ok(())
+        })
+    }
+
+    fn evaluate(&self, batch: &RecordBatch, partition: &Partition) -> Result<RecordBatch> {
+        let rows = batch.num_rows();
+        let frame = self.program.frame(batch.columns(), rows, partition);
+        let order = arrays(&frame, self.order.iter().map(|key| &key.expr))?;
+        let new_partition = changes(&arrays(&frame, &self.partition)?, rows)?;
+        let (partitions, peers) = (boundaries(&new_partition), boundaries(&(&new_partition | &changes(&order, rows)?)));
+        let edges = Edges {
+            frame: &frame,
+            partitions: &partitions,
+            peers: &peers,
+            order: order.first().zip(self.order.first().map(options_of)),
+        };
+        let mut columns: Vec<ArrayRef> = self.kept.iter().map(|position| batch.column(*position).clone()).collect();
+        for call in &self.calls {
+            let frames = || -> Result<Vec<Range<u32>>> {
+                let ends = edges.of(&call.start, false)?.into_iter().zip(edges.of(&call.end, true)?);
+                Ok(ends.map(|(start, end)| start..end.max(start)).collect())
+            };
+            columns.push(match WindowFunction::of(&call.call) {
+                Some(function) => {
+                    let window = WindowRows { rows, partitions: &partitions, peers: &peers, frames: &frames };
+                    function.0(&arrays(&frame, call.call.args())?, &window)?
+                }
+                None => aggregate_frames(call, &frame, frames()?)?,
+            });
+        }
+        batch_of(&self.schema, columns, rows)
+    }
+}
+
+struct Edges<'a> {
+    frame: &'a Frame<'a>,
+    partitions: &'a [u32],
+    peers: &'a [u32],
+    order: Option<(&'a ArrayRef, SortOptions)>,
+}
+
+impl Edges<'_> {
+    /// For each row, the first row of its frame or the one after the last.
+    fn of(&self, bound: &Bound, is_end: bool) -> Result<Vec<u32>> {
+        let mut edges = Vec::with_capacity(self.frame.rows());
+        let runs = if *bound == Bound::Peers { self.peers } else { self.partitions }.iter().copied().tuple_windows();
+        match (bound, self.order) {
+            (Bound::Rows(offset), _) => runs.for_each(|(start, end): (u32, u32)| {
+                let shifted = |row: u32| (i64::from(row) + i64::from(is_end)).saturating_add(*offset);
+                edges.extend((start..end).map(|row| shifted(row).clamp(start.into(), end.into()) as u32));
+            }),
+            (Bound::Value(limit), Some((key, options))) => {
+                let limits = self.frame.array(limit)?;
+                let keys = comparable_rows(&[cast(key, limits.data_type())?], &[options])?;
+                let limits = comparable_rows(&[limits], &[options])?;
+                let first_outside = if is_end { Ordering::Greater } else { Ordering::Equal };
+                for (start, end) in runs {
+                    let mut edge = start;
+                    for row in start..end {
+                        while edge < end && keys.row(edge as usize).cmp(&limits.row(row as usize)) < first_outside {
+                            edge += 1;
+                        }
+                        edges.push(edge);
+                    }
+                }
+            }
+            _ => runs.for_each(|(start, end)| edges.resize(end as usize, if is_end { end } else { start })),
+        }
+        Ok(edges)
+    }
+}
+
+fn aggregate_frames(call: &WindowCall, frame: &Frame, mut frames: Vec<Range<u32>>) -> Result<ArrayRef> {
+    let args = match &call.filter {
+        None => arrays(frame, call.call.args())?,
+        Some(filter) => {
+            let rows = passing_rows(filter, frame)?;
+            let rank = |row: u32| rows.values().partition_point(|passing| *passing < row) as u32;
+            frames.iter_mut().for_each(|frame| *frame = rank(frame.start)..rank(frame.end));
+            arrays(&frame.choose(rows), call.call.args())?
+        }
+    };
+    let aggregate = Aggregate::of(&call.call)?;
+    let start = || accumulator_for(&aggregate, &call.call, false);
+    if let Some(result) = start()?.slide(&args, &frames) {
+        return result;
+    }
+    let (mut distinct, mut places) = (Vec::<Range<u32>>::new(), Vec::with_capacity(frames.len()));
+    for frame in frames {
+        distinct.extend((distinct.last() != Some(&frame)).then_some(frame));
+        places.push(distinct.len() as u32 - 1);
+    }
+    let (mut results, mut pending) = (Vec::new(), distinct.into_iter().peekable());
+    while pending.peek().is_some() {
+        let (mut rows, mut ids, mut count) = (Vec::new(), Vec::new(), 0);
+        while let Some(frame) = pending.next_if(|_| rows.len() < FRAME_COPY_ROWS) {
+            rows.extend(frame);
+            ids.resize(rows.len(), count as u32);
+            count += 1;
+        }
+        let mut accumulator = start()?;
+        accumulator.update(&take_all(&args, &rows.into())?, Groups { ids: &ids, count })?;
+        results.push(accumulator.finish(count)?);
+    }
+    take(&concat(&results.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?, &UInt32Array::from(places))
+}
