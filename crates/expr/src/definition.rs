@@ -147,6 +147,8 @@ pub struct Call<'a> {
     pub lambdas: Option<&'a mut dyn Lambdas>,
     pub distinct: bool,
     pub ignore_nulls: bool,
+    /// Whether `RESPECT NULLS` was written.
+    pub respect_nulls: bool,
     /// `WITHIN GROUP (ORDER BY ...)` for an aggregate; the window's order for a window function.
     pub order: Vec<SortKey>,
     /// When the query began, in microseconds since 1970.
@@ -163,6 +165,7 @@ impl<'a> Call<'a> {
             lambdas: None,
             distinct: false,
             ignore_nulls: false,
+            respect_nulls: false,
             order: Vec::new(),
             now,
         }
@@ -181,7 +184,7 @@ impl<'a> Call<'a> {
         let order: Vec<_> = self.order.iter().map(|key| (key.descending, key.nulls_first)).collect();
         Function::new(
             self.name,
-            (constants, order, self.ignore_nulls, self.settings.ansi, self.settings.zone.name()),
+            (constants, order, (self.ignore_nulls, self.respect_nulls), self.settings.ansi, self.settings.zone.name()),
             kernel,
         )
     }

@@ -3,9 +3,19 @@
 //! Each is written once, for groups and for window frames. Nothing here knows of plans.
 
 mod accumulator;
+mod binding;
+mod choice;
+mod collect;
 mod comparable;
+mod fold;
 mod footprint;
+mod gather;
 mod lists;
+mod moments;
+mod quantiles;
+mod ranking;
+mod registers;
+mod totals;
 
 pub use accumulator::{Accumulator, Aggregate, Groups, WindowFunction, WindowRows};
 pub use comparable::{comparable_rows, normalize};
@@ -13,5 +23,14 @@ pub use footprint::{compact, footprint};
 pub use lists::{Lists, order_by_group};
 
 pub fn definitions() -> Vec<firesteel_expr::Definition> {
-    Vec::new()
+    let families = [
+        choice::definitions,
+        collect::definitions,
+        moments::definitions,
+        quantiles::definitions,
+        ranking::definitions,
+        registers::definitions,
+        totals::definitions,
+    ];
+    families.iter().flat_map(|family| family()).collect()
 }
