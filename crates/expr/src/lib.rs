@@ -11,6 +11,7 @@ mod evaluate;
 mod frame;
 mod function;
 pub mod kernel;
+pub mod pattern;
 pub mod prelude;
 mod random;
 mod signature;

@@ -2,9 +2,10 @@
 
 use arrow::array::ArrayRef;
 use firesteel_types::arrow::array_of;
-use firesteel_types::{DataType, Error, Literal, Result, Value, bail, error};
+use firesteel_types::{DataType, Error, Literal, Result, Value, Zone, bail, error};
 
 use crate::kernel::retype;
+use crate::text::{Style, value_to_string};
 use crate::{Call, CastMode, Definition, Expr, Function, Kernel, Param, cast, wider_type};
 
 /// A definition whose arguments are checked and cast before its own binding sees them.
@@ -84,9 +85,10 @@ impl Signature {
         let Self { mut definition, params, defaults, optional, repeats, nullable, .. } = self;
         let least = params.len() - optional;
         if !defaults.is_empty() {
-            let (plain, shown) = (definition.clone(), defaults.iter().map(default_title).collect::<Vec<_>>());
+            let (plain, shown) = (definition.clone(), defaults.clone());
             definition = definition.title(move |name, args| {
-                plain.title_for(name, &[args, shown.get(args.len().saturating_sub(least)..).unwrap_or(&[])].concat())
+                let left_out = shown.iter().skip(args.len().saturating_sub(least)).map(default_title);
+                plain.title_for(name, &args.iter().cloned().chain(left_out).collect::<Vec<_>>())
             });
         }
         definition.arity(least..=if repeats { usize::MAX } else { params.len() }).bind(move |mut call| {
@@ -98,11 +100,7 @@ impl Signature {
 }
 
 fn default_title(default: &Literal) -> String {
-    match &default.value {
-        Value::String(text) => text.to_string(),
-        Value::Binary(bytes) if bytes.is_empty() => "X''".into(),
-        _ => Expr::literal(default.clone()).to_string(),
-    }
+    value_to_string(&default.value, &default.data_type, Style::Pretty, &Zone::utc()).unwrap_or_default()
 }
 
 impl Kernel {

@@ -12,6 +12,7 @@ use foldhash::HashMap;
 
 static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
     let families = [
+        firesteel_functions_aggregate::definitions(),
         firesteel_functions_collection::definitions(),
         firesteel_functions_datetime::definitions(),
         firesteel_functions_math::definitions(),

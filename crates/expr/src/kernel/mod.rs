@@ -9,6 +9,7 @@ mod keys;
 mod nested;
 mod output;
 mod pairs;
+mod prepared;
 mod views;
 
 pub use input::{Input, Native, Reader, natives};
@@ -16,6 +17,7 @@ pub use keys::Keys;
 pub use nested::{Lists, field_of, with_nulls};
 pub use output::{Item, Output, Scratch, Written, collect, collect_written, map_array, primitives, retype};
 pub use pairs::{guarded, test_pairs, total};
+pub use prepared::Prepared;
 pub use views::{ViewBuilder, as_binary};
 
 /// `kernel!(|text: &str, count: i32| text.len() as i32 * count)`. The body gives a value or an `Option` of one.
