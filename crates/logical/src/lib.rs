@@ -2,10 +2,13 @@
 //!
 //! It has no names and no implicit casts. Nothing here knows of SQL text or of how a plan runs.
 
+mod correlation;
+mod fingerprint;
 mod node;
 mod plan;
 mod source;
 
+pub use fingerprint::{CacheKey, Fingerprint};
 pub use node::*;
 pub use plan::Logical;
 pub use source::{ColumnStatistics, Source, Statistics};

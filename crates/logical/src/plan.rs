@@ -1,13 +1,13 @@
 //! A tree of nodes, immutable and shared.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use firesteel_expr::{Column, ColumnId, ColumnSet, Expr};
 use firesteel_types::arrow::schema_of;
 use firesteel_types::{DataType, descend};
 
-use crate::{Join, JoinKind, Named, Node};
+use crate::{Fingerprint, Join, JoinKind, Named, Node};
 
 #[derive(Clone, Debug)]
 pub struct Logical(Arc<Tree>);
@@ -17,6 +17,14 @@ struct Tree {
     node: Node,
     inputs: Vec<Logical>,
     columns: Arc<[Column]>,
+    derived: Derived,
+}
+
+/// Facts about a whole tree, worked out when first asked for, so that long plans cost linear time.
+#[derive(Debug, Default)]
+pub(crate) struct Derived {
+    pub fingerprint: OnceLock<Fingerprint>,
+    pub outer_columns: OnceLock<Vec<Column>>,
 }
 
 impl Drop for Tree {
@@ -27,7 +35,7 @@ impl Drop for Tree {
 
 impl Logical {
     pub fn new(node: Node, inputs: Vec<Logical>) -> Self {
-        Self(Arc::new(Tree { columns: columns_of(&node, &inputs), node, inputs }))
+        Self(Arc::new(Tree { columns: columns_of(&node, &inputs), node, inputs, derived: Derived::default() }))
     }
 
     /// No rows.
@@ -41,6 +49,20 @@ impl Logical {
         let column = Column::fresh(DataType::Long, false);
         Self::new(Node::Range { start: 0, end: 1, step: 1, partitions: Some(1), column }, Vec::new())
             .project(Vec::new())
+    }
+
+    pub(crate) fn derived(&self) -> &Derived {
+        &self.0.derived
+    }
+
+    /// Whether any node of the tree passes the test.
+    pub fn contains(&self, test: &mut dyn FnMut(&Logical) -> bool) -> bool {
+        test(self) || descend(|| self.inputs().iter().any(|input| input.contains(test)))
+    }
+
+    /// Whether two runs may give different rows.
+    pub fn is_volatile(&self) -> bool {
+        self.contains(&mut |plan| plan.node().exprs().iter().any(Expr::is_volatile))
     }
 
     pub fn node(&self) -> &Node {

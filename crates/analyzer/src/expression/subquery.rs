@@ -1,0 +1,127 @@
+//! Subqueries in expressions. Each becomes a join that adds a column to the operator's input.
+
+use firesteel_expr::{Column, ColumnId, Expr};
+use firesteel_logical::{AggregateCall, Join, JoinKind, Logical, Node};
+use firesteel_plan::{self as ast, Plan};
+use firesteel_types::{DataType, Result, bail};
+use itertools::Itertools;
+
+use super::Resolved;
+use crate::Analyzer;
+use crate::hoisted::Item;
+
+impl Analyzer<'_> {
+    /// The plan, and the names of the outer columns that it uses.
+    fn subquery(&mut self, query: &Plan) -> Result<(Logical, String)> {
+        if !self.level.lambda_parameters.is_empty() {
+            bail!(
+                Analysis,
+                "UNSUPPORTED_SUBQUERY_EXPRESSION_CATEGORY.HIGHER_ORDER_FUNCTION",
+                "A lambda cannot hold a subquery."
+            );
+        }
+        self.level.lent.clear();
+        let relation = self.nested(|analyzer| analyzer.relation(query))?;
+        Ok((relation.plan(), self.level.lent.drain(..).unique().join(", ")))
+    }
+
+    fn hoist_subquery(&mut self, kind: JoinKind, conditions: Vec<Expr>, plan: Logical) {
+        let join = Join { lateral: plan.is_correlated(), ..Join::new(kind, conditions) };
+        self.level.hoisted.0.push(Item::Subquery(join, plan));
+    }
+
+    /// Whether the plan has a row for which the conditions hold.
+    fn mark(&mut self, plan: Logical, conditions: Vec<Expr>) -> Expr {
+        let mark = Column::fresh(DataType::Boolean, false);
+        self.hoist_subquery(JoinKind::Mark(mark.id), conditions, plan);
+        mark.expr()
+    }
+
+    pub(super) fn scalar_subquery(&mut self, query: &Plan) -> Result<Resolved> {
+        let (plan, outer) = self.subquery(query)?;
+        let [column] = plan.columns() else {
+            bail!(
+                Analysis,
+                "INVALID_SUBQUERY_EXPRESSION.SCALAR_SUBQUERY_RETURN_MORE_THAN_ONE_OUTPUT_COLUMN",
+                "A scalar subquery must give one column, not {}.",
+                plan.columns().len()
+            )
+        };
+        let value = column.expr().with_nullable(true);
+        self.hoist_subquery(JoinKind::Single, Vec::new(), plan);
+        Ok(Resolved::new(value, format!("scalarsubquery({outer})")))
+    }
+
+    pub(super) fn exists(&mut self, query: &Plan) -> Result<Resolved> {
+        let (plan, outer) = self.subquery(query)?;
+        Ok(Resolved::new(self.mark(plan, Vec::new()), format!("exists({outer})")))
+    }
+
+    /// True on a match, else null if some comparison was null. A filter seldom needs that second part,
+    /// and the optimizer then drops its join.
+    pub(super) fn in_subquery(&mut self, values: &[ast::Expr], query: &Plan) -> Result<Resolved> {
+        let mut values = self.resolve_all(values)?;
+        let (plan, outer) = self.subquery(query)?;
+        let title = match values.as_slice() {
+            [value] => value.title.clone(),
+            _ => format!(
+                "named_struct({})",
+                values.iter().map(|value| format!("{}, {}", value.column_name(), value.title)).join(", ")
+            ),
+        };
+        if let [row] = values.as_slice()
+            && matches!(row.expr.data_type(), DataType::Struct(fields) if fields.len() == plan.columns().len() && fields.len() > 1)
+        {
+            let field = |index| Ok(Resolved::new(self.field_at(&row.expr, index)?, ""));
+            values = (0..plan.columns().len()).map(field).collect::<Result<_>>()?;
+        }
+        if values.len() != plan.columns().len() {
+            bail!(
+                Analysis,
+                "DATATYPE_MISMATCH.IN_SUBQUERY_LENGTH_MISMATCH",
+                "IN has {} values on its left, and {} columns on its right.",
+                values.len(),
+                plan.columns().len()
+            );
+        }
+        let equality = |(value, column): (&Resolved, &Column)| {
+            let types = [value.expr.data_type().clone(), column.data_type.clone()];
+            let Some(wider) = firesteel_expr::wider_type(&types, self.settings) else {
+                bail!(
+                    Analysis,
+                    "DATATYPE_MISMATCH.IN_SUBQUERY_DATA_TYPE_MISMATCH",
+                    "IN cannot compare {} with {}.",
+                    types[0].sql(),
+                    types[1].sql()
+                )
+            };
+            self.call("=", [self.cast(value.expr.clone(), &wider)?, self.cast(column.expr(), &wider)?])
+        };
+        let equalities = values.iter().zip(plan.columns()).map(equality).collect::<Result<Vec<_>>>()?;
+        let unknown = match values.as_slice() {
+            _ if !equalities.iter().any(Expr::nullable) => None,
+            [value] => Some(self.meets_null(&value.expr, plan.clone())?),
+            _ => Some(self.mark(plan.clone(), vec![self.call("isnull", [Expr::all(equalities.clone())])?])),
+        };
+        let found = self.mark(plan, equalities);
+        let unknown = unknown.map(|unknown| Expr::all([unknown, Expr::null(DataType::Boolean)]));
+        Ok(Resolved::new(
+            Expr::any(std::iter::once(found).chain(unknown)),
+            format!("({title} IN (listquery({outer})))"),
+        ))
+    }
+
+    /// Whether comparing a value with a plan's one column gives null for some row, found by counting.
+    fn meets_null(&mut self, value: &Expr, plan: Logical) -> Result<Expr> {
+        let count = |args: Vec<Expr>| {
+            Ok(AggregateCall { id: ColumnId::fresh(), call: self.call("count", args)?, distinct: false, filter: None })
+        };
+        let calls = [Vec::new(), vec![plan.columns()[0].expr()]].into_iter().map(count).collect::<Result<_>>()?;
+        let counts = plan.under(Node::Aggregate { keys: Vec::new(), calls });
+        let (rows, present) = (counts.columns()[0].expr(), counts.columns()[1].expr());
+        self.hoist_subquery(JoinKind::Single, Vec::new(), counts);
+        let null_value =
+            Expr::all([self.call("isnull", [value.clone()])?, self.call(">", [rows.clone(), Expr::literal(0_i64)])?]);
+        Ok(Expr::any([self.call(">", [rows, present])?, null_value]))
+    }
+}

@@ -1,0 +1,77 @@
+//! The state of resolving one operator's expressions.
+
+use firesteel_expr::{Column, Expr};
+use firesteel_types::Result;
+
+use crate::Analyzer;
+use crate::expression::Resolved;
+use crate::hoisted::Hoisted;
+use crate::relation::Relation;
+
+/// Where an expression stands, which decides the names that it can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Clause {
+    Select,
+    /// A filter, a sort or a repartition: it also reaches the columns that projections below it left out.
+    Narrow,
+    /// Like `Narrow`, but a grouping column goes before a select alias.
+    Having,
+    JoinCondition,
+}
+
+pub(crate) struct Level {
+    pub input: Relation,
+    pub clause: Clause,
+    /// Select aliases so far. A column of the input goes before them.
+    pub aliases: Vec<(String, Expr)>,
+    pub lambda_parameters: Vec<(String, Column)>,
+    pub hoisted: Hoisted,
+    pub in_aggregate: bool,
+    /// The titles of this level's columns that the subquery now being analyzed has used.
+    pub lent: Vec<String>,
+}
+
+impl Level {
+    pub fn new(input: Relation, clause: Clause) -> Self {
+        Self {
+            input,
+            clause,
+            aliases: Vec::new(),
+            lambda_parameters: Vec::new(),
+            hoisted: Hoisted::default(),
+            in_aggregate: false,
+            lent: Vec::new(),
+        }
+    }
+}
+
+impl Analyzer<'_> {
+    /// Resolves expressions over `input`, and gives what they need computed first.
+    pub(crate) fn over<T>(
+        &mut self,
+        input: &Relation,
+        clause: Clause,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(T, Hoisted)> {
+        let before = std::mem::replace(&mut self.level, Level::new(input.clone(), clause));
+        let outcome = work(self);
+        let level = std::mem::replace(&mut self.level, before);
+        Ok((outcome?, level.hoisted))
+    }
+
+    /// Analyzes a subquery, which can reach the current level's columns.
+    pub(crate) fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outer = std::mem::replace(&mut self.level, Level::new(Relation::one_row(), Clause::Select));
+        self.enclosing.push(outer);
+        let outcome = work(self);
+        if let Some(outer) = self.enclosing.pop() {
+            self.level = outer;
+        }
+        outcome
+    }
+
+    /// Resolves an expression that has no input.
+    pub(crate) fn standalone(&mut self, expr: &firesteel_plan::Expr) -> Result<Resolved> {
+        Ok(self.over(&Relation::one_row(), Clause::Select, |analyzer| analyzer.resolve(expr))?.0)
+    }
+}

@@ -1,0 +1,78 @@
+//! Rewrites an analyzed plan into the cheapest one that gives the same rows.
+//!
+//! A fixed list of passes, each one walk of the tree. What comes out has no lateral joins, defines each column id
+//! once, reads only the columns that it needs, and has the keys and build side of every join chosen.
+//! Nothing here knows where a plan will run.
+
+mod conditions;
+mod decorrelate;
+mod domain;
+mod estimate;
+mod joins;
+mod projections;
+mod prune;
+mod push_down;
+mod renumber;
+mod share;
+mod simplify;
+
+use std::sync::Arc;
+
+use firesteel_expr::Expr;
+use firesteel_logical::{Fingerprint, Logical, Node, Source};
+use firesteel_types::{Result, Settings, descend};
+
+/// The datasets that users asked to keep, each under its [`Logical::cache_key`].
+pub trait Caches {
+    /// Spares fingerprinting a plan when nothing could match it.
+    fn is_empty(&self) -> bool;
+
+    /// Each source that keeps columns of the plan with this fingerprint, and for each of its fields the column's position.
+    fn find(&self, fingerprint: Fingerprint) -> Vec<(Arc<dyn Source>, Vec<usize>)>;
+}
+
+pub struct NoCaches;
+
+impl Caches for NoCaches {
+    fn is_empty(&self) -> bool {
+        true
+    }
+
+    fn find(&self, _fingerprint: Fingerprint) -> Vec<(Arc<dyn Source>, Vec<usize>)> {
+        Vec::new()
+    }
+}
+
+/// The result has the plan's columns, by position.
+pub fn optimize(plan: &Logical, settings: &Settings, caches: &dyn Caches) -> Result<Logical> {
+    let optimizer = Optimizer { settings };
+    let mut plan = renumber::renumber(&prune::prune(plan, caches)?);
+    plan = optimizer.push_down(&bottom_up(&plan, &mut |plan| Ok(simplify::fold_node(plan)))?)?;
+    if plan.contains(&mut |plan| matches!(plan.node(), Node::Join(_))) {
+        // Filters went first, so that a subquery's domain is taken from joined rows and not from a cross product.
+        plan = prune::prune(&plan, &NoCaches)?;
+        plan = renumber::renumber(&bottom_up(&plan, &mut |plan| optimizer.decorrelate(plan))?);
+        plan = optimizer.order_joins(&optimizer.push_down(&plan)?)?;
+    }
+    plan = bottom_up(&prune::prune(&plan, &NoCaches)?, &mut |plan| Ok(projections::merge(plan)))?;
+    Ok(share::share_repeats(&plan))
+}
+
+struct Optimizer<'a> {
+    settings: &'a Settings,
+}
+
+impl Optimizer<'_> {
+    fn call(&self, name: &str, args: impl IntoIterator<Item = Expr>) -> Result<Expr> {
+        firesteel_functions::call(name, args.into_iter().collect(), self.settings)
+    }
+}
+
+fn map_inputs(plan: &Logical, change: &mut dyn FnMut(&Logical) -> Result<Logical>) -> Result<Logical> {
+    Ok(plan.with_inputs(descend(|| plan.inputs().iter().map(change).collect::<Result<_>>())?))
+}
+
+fn bottom_up(plan: &Logical, rule: &mut dyn FnMut(Logical) -> Result<Logical>) -> Result<Logical> {
+    let plan = map_inputs(plan, &mut |input| bottom_up(input, rule))?;
+    rule(plan)
+}
