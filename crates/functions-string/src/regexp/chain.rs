@@ -1,0 +1,110 @@
+//! A fast matcher for the patterns that people write to take lines apart.
+//!
+//! Such a pattern is a chain of literals, runs of one class and groups, without alternatives. On ASCII
+//! text it is tried in the same order as Java would, until a budget runs out, so the time stays linear.
+
+use regex_syntax::hir::{Class, Hir, HirKind, Look};
+
+const MAX_STEPS: usize = 200;
+
+enum Step {
+    Byte(u8),
+    Run {
+        members: Box<[bool; 256]>,
+        least: usize,
+        most: usize,
+        greedy: bool,
+    },
+    /// Notes the position in a slot.
+    Mark(usize),
+    Start,
+    End,
+}
+
+pub(super) struct Chain(Vec<Step>);
+
+fn members(hir: &Hir) -> Option<Box<[bool; 256]>> {
+    let holds = |byte: u8| match hir.kind() {
+        HirKind::Literal(literal) if literal.0.len() == 1 => Some(literal.0[0] == byte),
+        HirKind::Class(Class::Unicode(class)) => {
+            Some(class.iter().any(|range| (range.start()..=range.end()).contains(&byte.into())))
+        }
+        _ => None,
+    };
+    (0..=255).map(holds).collect::<Option<Box<[bool]>>>()?.try_into().ok()
+}
+
+fn flatten(hir: &Hir, steps: &mut Vec<Step>) -> Option<()> {
+    match hir.kind() {
+        HirKind::Empty => {}
+        HirKind::Literal(literal) => steps.extend(literal.0.iter().copied().map(Step::Byte)),
+        HirKind::Class(_) => steps.push(Step::Run { members: members(hir)?, least: 1, most: 1, greedy: true }),
+        HirKind::Repetition(run) => {
+            let most = run.max.map_or(usize::MAX, |most| most as usize);
+            steps.push(Step::Run { members: members(&run.sub)?, least: run.min as usize, most, greedy: run.greedy });
+        }
+        HirKind::Look(Look::Start) => steps.push(Step::Start),
+        HirKind::Look(Look::End) => steps.push(Step::End),
+        HirKind::Capture(group) => {
+            steps.push(Step::Mark(2 * group.index as usize));
+            flatten(&group.sub, steps)?;
+            steps.push(Step::Mark(2 * group.index as usize + 1));
+        }
+        HirKind::Concat(parts) => parts.iter().try_for_each(|part| flatten(part, steps))?,
+        HirKind::Look(_) | HirKind::Alternation(_) => return None,
+    }
+    Some(())
+}
+
+impl Chain {
+    pub fn new(hir: &Hir) -> Option<Self> {
+        let mut steps = vec![Step::Mark(0)];
+        flatten(hir, &mut steps)?;
+        steps.push(Step::Mark(1));
+        (steps.len() <= MAX_STEPS).then_some(Self(steps))
+    }
+
+    /// Whether a match that starts exactly at `start` was found. `false` decides nothing.
+    #[inline]
+    pub fn match_at(&self, text: &[u8], start: usize, slots: &mut [i32]) -> bool {
+        follow::<false>(&self.0, text, start, slots, &mut 0)
+            || follow::<true>(&self.0, text, start, slots, &mut (4 * text.len() + 16))
+    }
+}
+
+/// Without `RETRY`, each run takes just its first choice.
+fn follow<const RETRY: bool>(
+    steps: &[Step],
+    text: &[u8],
+    mut at: usize,
+    slots: &mut [i32],
+    budget: &mut usize,
+) -> bool {
+    for (index, step) in steps.iter().enumerate() {
+        match step {
+            Step::Byte(byte) if text.get(at) == Some(byte) => at += 1,
+            Step::Mark(slot) => slots[*slot] = at as i32,
+            Step::Start if at == 0 => {}
+            Step::End if at == text.len() => {}
+            Step::Run { members, least, most, greedy } => {
+                let open = &text[at..text.len().min(at.saturating_add(if *greedy || RETRY { *most } else { *least }))];
+                let longest = open.iter().position(|byte| !members[usize::from(*byte)]).unwrap_or(open.len());
+                if longest < *least {
+                    return false;
+                }
+                if RETRY {
+                    *budget = budget.saturating_sub(longest + 1);
+                    let mut lengths =
+                        (0..=longest - least).map(|extra| if *greedy { longest - extra } else { least + extra });
+                    // Once the budget is spent every try fails, so a worse match is never taken for the best.
+                    return lengths.any(|length| {
+                        *budget > 0 && follow::<true>(&steps[index + 1..], text, at + length, slots, budget)
+                    });
+                }
+                at += longest;
+            }
+            _ => return false,
+        }
+    }
+    true
+}
