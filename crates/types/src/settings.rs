@@ -8,21 +8,73 @@ const TIME_ZONE: &str = "spark.sql.session.timeZone";
 
 /// The settings that the engine or its clients read, with Spark's defaults.
 const DEFAULTS: &[(&str, &str)] = &[
+    ("spark.connect.execute.manager.detachedTimeoutSeconds", "300"),
+    ("spark.connect.session.planCompression.defaultAlgorithm", "ZSTD"),
+    ("spark.connect.session.planCompression.threshold", "10485760"),
+    ("spark.python.sql.dataFrameDebugging.enabled", "false"),
+    ("spark.sql.adaptive.enabled", "true"),
     ("spark.sql.ansi.doubleQuotedIdentifiers", "false"),
     ("spark.sql.ansi.enabled", "true"),
+    ("spark.sql.autoBroadcastJoinThreshold", "10485760b"),
     ("spark.sql.caseSensitive", "false"),
+    ("spark.sql.columnNameOfCorruptRecord", "_corrupt_record"),
+    ("spark.sql.connect.serverStacktrace.enabled", "false"),
     ("spark.sql.cteRecursionLevelLimit", "100"),
     ("spark.sql.cteRecursionRowLimit", "1000000"),
+    ("spark.sql.decimalOperations.allowPrecisionLoss", "true"),
+    ("spark.sql.execution.arrow.maxRecordsPerBatch", "10000"),
+    ("spark.sql.execution.arrow.pyspark.enabled", "true"),
+    ("spark.sql.execution.arrow.pyspark.fallback.enabled", "true"),
+    ("spark.sql.execution.arrow.pyspark.selfDestruct.enabled", "false"),
+    ("spark.sql.execution.arrow.useLargeVarTypes", "false"),
+    ("spark.sql.execution.pandas.convertToArrowArraySafely", "true"),
+    ("spark.sql.execution.pandas.inferPandasDictAsMap", "false"),
+    ("spark.sql.execution.pandas.structHandlingMode", "legacy"),
+    ("spark.sql.execution.pyspark.binaryAsBytes", "true"),
+    ("spark.sql.execution.pythonUDF.arrow.enabled", "true"),
+    ("spark.sql.execution.pythonUDTF.arrow.enabled", "true"),
+    ("spark.sql.files.ignoreCorruptFiles", "false"),
+    ("spark.sql.files.ignoreMissingFiles", "false"),
+    ("spark.sql.files.maxPartitionBytes", "134217728b"),
+    ("spark.sql.files.maxRecordsPerFile", "0"),
     ("spark.sql.groupByAliases", "true"),
     ("spark.sql.groupByOrdinal", "true"),
+    ("spark.sql.jsonGenerator.ignoreNullFields", "true"),
+    ("spark.sql.legacy.bangEqualsNot", "false"),
+    ("spark.sql.legacy.consecutiveStringLiterals.enabled", "false"),
+    ("spark.sql.legacy.parser.havingWithoutGroupByAsWhere", "false"),
+    ("spark.sql.legacy.setopsPrecedence.enabled", "false"),
+    ("spark.sql.legacy.sizeOfNull", "true"),
+    ("spark.sql.legacy.timeParserPolicy", "CORRECTED"),
     ("spark.sql.mapKeyDedupPolicy", "EXCEPTION"),
     ("spark.sql.orderByOrdinal", "true"),
+    ("spark.sql.parquet.compression.codec", "snappy"),
+    ("spark.sql.parquet.mergeSchema", "false"),
+    ("spark.sql.parser.escapedStringLiterals", "false"),
+    ("spark.sql.parser.quotedRegexColumnNames", "false"),
     ("spark.sql.pivotMaxValues", "10000"),
+    ("spark.sql.pyspark.inferNestedDictAsStruct.enabled", "false"),
+    ("spark.sql.pyspark.jvmStacktrace.enabled", "false"),
+    ("spark.sql.pyspark.legacy.inferArrayTypeFromFirstElement.enabled", "false"),
+    ("spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled", "false"),
+    ("spark.sql.repl.eagerEval.enabled", "false"),
+    ("spark.sql.repl.eagerEval.maxNumRows", "20"),
+    ("spark.sql.repl.eagerEval.truncate", "20"),
     ("spark.sql.retainGroupColumns", "true"),
+    ("spark.sql.session.localRelationBatchOfChunksSizeBytes", "1073741824"),
+    ("spark.sql.session.localRelationCacheThreshold", "67108864"),
+    ("spark.sql.session.localRelationChunkSizeBytes", "16777216"),
+    ("spark.sql.session.localRelationChunkSizeRows", "10000"),
+    ("spark.sql.session.localRelationSizeLimit", "3221225472"),
     ("spark.sql.shuffle.partitions", "200"),
     ("spark.sql.sources.default", "parquet"),
+    ("spark.sql.sources.partitionColumnTypeInference.enabled", "true"),
+    ("spark.sql.sources.partitionOverwriteMode", "STATIC"),
+    ("spark.sql.stackTracesInDataFrameContext", "1"),
+    ("spark.sql.storeAssignmentPolicy", "ANSI"),
     ("spark.sql.timestampType", "TIMESTAMP_LTZ"),
     ("spark.sql.transposeMaxValues", "500"),
+    ("spark.sql.warehouse.dir", "spark-warehouse"),
 ];
 
 #[derive(Clone, Debug)]
@@ -55,6 +107,11 @@ impl Settings {
             .get(key)
             .map(String::as_str)
             .or_else(|| if key == TIME_ZONE { Some(self.zone.name()) } else { default_of(key) })
+    }
+
+    /// Whether the engine or its clients read this setting.
+    pub fn is_known(key: &str) -> bool {
+        key == TIME_ZONE || default_of(key).is_some()
     }
 
     /// False when the setting has no value.

@@ -64,6 +64,7 @@ pub enum Statement {
     Cache {
         name: Name,
         lazy: bool,
+        level: Option<String>,
         query: Option<Arc<Plan>>,
     },
     Uncache {
@@ -182,6 +183,13 @@ pub struct ViewDefinition {
     pub text: Option<String>,
 }
 
+impl ViewDefinition {
+    /// A view that is analyzed once, when it is made.
+    pub fn temporary(name: Name, scope: ViewScope, if_exists: IfExists, query: Arc<Plan>) -> Self {
+        Self { name, scope, if_exists, columns: Vec::new(), comment: None, properties: Vec::new(), query, text: None }
+    }
+}
+
 /// A column has no value when each row gives its own.
 pub type PartitionSpec = Vec<(String, Option<Expr>)>;
 
@@ -223,6 +231,13 @@ pub struct Insert {
     pub columns: Vec<String>,
     pub by_name: bool,
     pub query: Arc<Plan>,
+}
+
+impl Insert {
+    /// Into every column.
+    pub fn new(table: Name, overwrite: bool, by_name: bool, query: Arc<Plan>) -> Self {
+        Self { table, overwrite, partition: Vec::new(), columns: Vec::new(), by_name, query }
+    }
 }
 
 #[derive(Clone, Debug)]

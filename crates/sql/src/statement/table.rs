@@ -161,9 +161,11 @@ impl Parser<'_> {
             let lazy = self.eat("LAZY");
             self.expect("TABLE")?;
             let name = self.name()?;
-            self.after("OPTIONS", Self::properties)?;
+            let options = self.after("OPTIONS", Self::properties)?.unwrap_or_default();
+            let level =
+                options.into_iter().find(|(key, _)| key.eq_ignore_ascii_case("storageLevel")).map(|(_, level)| level);
             let query = (self.eat("AS") || self.starts_query(0)).then(|| self.query()).transpose()?;
-            Ok(Statement::Cache { name, lazy, query })
+            Ok(Statement::Cache { name, lazy, level, query })
         } else if self.eat("UNCACHE TABLE") {
             Ok(Statement::Uncache { if_exists: self.eat("IF EXISTS"), name: self.name()? })
         } else if self.eat("TRUNCATE TABLE") {

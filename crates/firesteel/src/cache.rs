@@ -1,0 +1,109 @@
+//! Which plans users asked to keep. All sessions share them, and any query that contains one reads its blocks.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use firesteel_analyzer::Relation;
+use firesteel_blocks::{BlockStore, Dataset, StorageLevel};
+use firesteel_logical::{CacheKey, Fingerprint, Source};
+use firesteel_operators::Runtime;
+use firesteel_optimizer::Caches;
+use firesteel_plan::{Expr, Grouping, PlanKind};
+use firesteel_types::Result;
+use parking_lot::RwLock;
+
+use crate::Frame;
+use crate::files::sources_of;
+
+pub(crate) struct Cache {
+    store: Arc<BlockStore>,
+    entries: RwLock<HashMap<CacheKey, Entry>>,
+}
+
+struct Entry {
+    dataset: Arc<Dataset>,
+    /// The files and folders that it was read from.
+    roots: Vec<PathBuf>,
+}
+
+impl Cache {
+    pub fn new(runtime: &Arc<Runtime>) -> Self {
+        Self { store: BlockStore::new(runtime), entries: RwLock::default() }
+    }
+
+    pub fn clear(&self) {
+        self.release(|_, _| true);
+    }
+
+    /// Forgets what was read from this path, from within it or from around it.
+    pub fn invalidate(&self, path: &Path) {
+        self.release(|_, entry| entry.roots.iter().any(|root| root.starts_with(path) || path.starts_with(root)));
+    }
+
+    fn release(&self, chosen: impl Fn(&CacheKey, &Entry) -> bool) {
+        self.entries.write().extract_if(|key, entry| chosen(key, entry)).for_each(|(_, entry)| entry.dataset.release());
+    }
+}
+
+impl Caches for Cache {
+    fn is_empty(&self) -> bool {
+        self.entries.read().is_empty()
+    }
+
+    fn find(&self, fingerprint: Fingerprint) -> Vec<(Arc<dyn Source>, Vec<usize>)> {
+        let entries = self.entries.read();
+        let matches = entries.iter().filter(|(key, _)| key.fingerprint == fingerprint);
+        matches.map(|(key, entry)| (entry.dataset.source(), key.positions.clone())).collect()
+    }
+}
+
+impl Frame {
+    fn cache(&self) -> &Cache {
+        &self.session.engine().cache
+    }
+
+    /// Keeps each partition when it is first computed. A frame that is already kept stays at its level.
+    pub fn persist(&self, level: StorageLevel) -> Result<()> {
+        let plan = self.relation.plan();
+        if self.storage_level().is_none() {
+            let dataset = self.cache().store.persist(self.session.optimize(&plan)?, self.fields(), level);
+            let roots =
+                sources_of(&plan).iter().flat_map(|source| firesteel_sources::roots_of(&**source)).cloned().collect();
+            self.cache().entries.write().entry(plan.cache_key()).or_insert(Entry { dataset, roots });
+        }
+        Ok(())
+    }
+
+    pub fn unpersist(&self) {
+        let own = self.relation.plan().cache_key();
+        self.cache().release(|key, _| *key == own);
+    }
+
+    pub fn storage_level(&self) -> Option<StorageLevel> {
+        self.cache().entries.read().get(&self.relation.plan().cache_key()).map(|entry| entry.dataset.level())
+    }
+
+    /// The same rows without the plan that gave them, kept for as long as something reads them.
+    pub fn checkpoint(&self, eager: bool) -> Result<Frame> {
+        let plan = self.session.optimize(&self.relation.plan())?;
+        let dataset = self.cache().store.checkpoint(plan, self.fields(), StorageLevel::default());
+        let frame = self.session.frame_of(Relation::scan(dataset.source()));
+        if eager { frame.fill().map(|()| frame) } else { Ok(frame) }
+    }
+
+    /// Reads every partition, which makes a kept frame compute them.
+    pub(crate) fn fill(&self) -> Result<()> {
+        let columns = vec![Expr::call("count", [Expr::literal(1)])];
+        let count = self
+            .session
+            .frame(&PlanKind::Aggregate { input: self.plan(), grouping: Grouping::keys([]), columns }.plan())?;
+        count.execute()?.try_for_each(|batch| batch.map(drop))
+    }
+
+    /// Equal for frames whose plans differ only in the names of their columns.
+    pub fn semantic_hash(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(self.relation.plan().cache_key())
+    }
+}

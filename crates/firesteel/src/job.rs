@@ -1,0 +1,101 @@
+//! What all work runs under, so that it can be cancelled.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::Arc;
+
+use firesteel_operators::Observation;
+use firesteel_types::{Error, Result, error, internal};
+use futures::future::{Either, select};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+/// Clones are handles to the same job.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    cancellation: CancellationToken,
+    observations: Arc<Mutex<Vec<Observation>>>,
+}
+
+impl Job {
+    /// Makes the job's calls, now and later, fail with `OPERATION_CANCELED`.
+    pub fn cancel(&self) {
+        self.cancellation.cancel();
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancellation.is_cancelled()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.is_cancelled() { Err(cancelled()) } else { Ok(()) }
+    }
+
+    /// What `observe` has measured in the job's finished queries.
+    pub fn take_observations(&self) -> Vec<Observation> {
+        std::mem::take(&mut self.observations.lock())
+    }
+
+    pub(crate) fn record(&self, observations: Vec<Observation>) {
+        self.observations.lock().extend(observations);
+    }
+
+    /// Blocks on work. Cancelling drops it, which stops it.
+    pub(crate) fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        contain_panic(|| match futures::executor::block_on(select(pin!(self.cancellation.cancelled()), pin!(work))) {
+            Either::Left(_) => Err(cancelled()),
+            Either::Right((outcome, _)) => outcome,
+        })
+    }
+}
+
+fn cancelled() -> Error {
+    error!(Execution, "OPERATION_CANCELED", "The operation was cancelled.")
+}
+
+/// Turns a panic into an error, so that a bug fails one query and not the engine.
+pub fn contain_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        Err(internal!("The query hit a bug in Firesteel: {}", text.unwrap_or("a panic with no message")))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Engine;
+
+    #[test]
+    fn a_panic_fails_one_query_only() {
+        let session = Engine::new([]).unwrap().session();
+        let on_a_worker = session.engine().runtime.spawn::<()>(async { panic!("on a worker") });
+        let failures = [Job::default().wait(on_a_worker), Job::default().wait(async { panic!("on the caller") })];
+        for failure in failures {
+            assert_eq!(failure.unwrap_err().condition(), "INTERNAL_ERROR");
+        }
+        assert!(
+            session
+                .sql("SELECT sum(id) FROM range(1000000)")
+                .unwrap()
+                .show(1, 0, false)
+                .unwrap()
+                .contains("499999500000")
+        );
+    }
+
+    #[test]
+    fn cancelling_ends_a_query_that_would_not_end() {
+        let job = Job::default();
+        let frame = Engine::new([])
+            .unwrap()
+            .session()
+            .under(&job)
+            .sql("SELECT max(id % 7) FROM range(1000000000000000)")
+            .unwrap();
+        let running = std::thread::spawn(move || frame.show(1, 0, false));
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        job.cancel();
+        assert_eq!(running.join().unwrap().unwrap_err().condition(), "OPERATION_CANCELED");
+    }
+}

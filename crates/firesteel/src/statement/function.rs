@@ -1,0 +1,114 @@
+//! Making and dropping functions written in SQL.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use firesteel_analyzer::SqlFunction;
+use firesteel_catalog::{Columns, Function};
+use firesteel_plan::{Expr, Name, PlanKind};
+use firesteel_sql::{FunctionDefinition, IfExists, Returns};
+use firesteel_types::{Field, Literal, Result, bail};
+
+use super::check_distinct;
+use crate::Session;
+use crate::scope::{References, Scope, parse_function, session_name};
+
+impl Session {
+    pub(super) fn create_function(&self, definition: FunctionDefinition) -> Result<()> {
+        let FunctionDefinition { name, temporary, if_exists, parameters, returns, body } = definition;
+        let (result, returns_table) = match returns {
+            Returns::Value(data_type) => (Vec::from_iter(data_type.map(|it| Field::new("value", it, true))), false),
+            Returns::Table(columns) => (columns, true),
+        };
+        check_distinct(parameters.iter().map(|field| &*field.name), "DUPLICATE_ROUTINE_PARAMETER_NAMES")?;
+        check_distinct(result.iter().map(|field| &*field.name), "DUPLICATE_ROUTINE_RETURNS_COLUMNS")?;
+        if parameters.iter().any(|parameter| !parameter.nullable) {
+            bail!(
+                Analysis,
+                "USER_DEFINED_FUNCTIONS.NOT_NULL_ON_FUNCTION_PARAMETERS",
+                "A parameter cannot be NOT NULL."
+            );
+        }
+        let saved = Function {
+            parameters: Columns(parameters),
+            result: Columns(result),
+            returns_table,
+            body: self.saved_text(body),
+        };
+        let address = Scope::new(self).address(&name)?;
+        let full_name = if temporary { address.name.clone() } else { address.parts().join(".") };
+        let function = parse_function(full_name, &saved, &self.settings())?;
+        if let Some(used) = self.try_function(&function, returns_table)?.temporary.filter(|_| !temporary) {
+            bail!(
+                Analysis,
+                "INVALID_TEMP_OBJ_REFERENCE",
+                "A lasting function cannot use `{used}`, which is temporary."
+            );
+        }
+        if temporary {
+            return define(&mut self.state.write().functions, &address.name, function, if_exists);
+        }
+        self.engine().catalog.change(|contents| {
+            define(&mut contents.database(&address.database)?.functions, &address.name, saved, if_exists)
+        })
+    }
+
+    /// Analyzes a call, so that a mistake in the body is found now.
+    fn try_function(&self, function: &Arc<SqlFunction>, returns_table: bool) -> Result<References> {
+        if function.parameters.iter().skip_while(|(_, default)| default.is_none()).any(|(_, default)| default.is_none())
+        {
+            bail!(
+                Analysis,
+                "USER_DEFINED_FUNCTIONS.NOT_A_VALID_DEFAULT_PARAMETER_POSITION",
+                "Parameters with defaults come last."
+            );
+        }
+        let argument = |(field, default): &(Field, Option<Expr>)| {
+            default.clone().unwrap_or_else(|| Expr::Literal(Literal::null(field.data_type.without_length_limits())))
+        };
+        let call = firesteel_plan::Function {
+            name: function.name.clone(),
+            args: function.parameters.iter().map(argument).collect(),
+            ..Default::default()
+        };
+        let query = match returns_table {
+            true => PlanKind::TableFunction(call),
+            false => PlanKind::Project { input: PlanKind::OneRow.plan(), columns: vec![call.into()] },
+        };
+        let (references, mut scope) = (RefCell::default(), Scope::new(self));
+        (scope.references, scope.pending_function) = (Some(&references), Some(function.clone()));
+        scope.analyze(&query.plan())?;
+        Ok(references.take())
+    }
+
+    pub(super) fn drop_function(&self, name: &Name, temporary: bool, if_exists: bool) -> Result<()> {
+        let (address, catalog) = (Scope::new(self).address(name)?, &self.engine().catalog);
+        let dropped = match temporary {
+            true => session_name(name).is_some() && self.state.write().functions.remove(&address.name).is_some(),
+            false => {
+                catalog.read()?.database(&address.database)?.functions.contains_key(&address.name)
+                    && catalog.change(|contents| {
+                        Ok(contents.database(&address.database)?.functions.remove(&address.name).is_some())
+                    })?
+            }
+        };
+        if !dropped && !if_exists {
+            bail!(Analysis, "ROUTINE_NOT_FOUND", "There is no function `{}` to drop.", name.join("."));
+        }
+        Ok(())
+    }
+}
+
+fn define<F>(
+    known: &mut std::collections::BTreeMap<String, F>,
+    name: &str,
+    function: F,
+    if_exists: IfExists,
+) -> Result<()> {
+    match (known.contains_key(name), if_exists) {
+        (true, IfExists::Fail) => bail!(Analysis, "ROUTINE_ALREADY_EXISTS", "The function `{name}` already exists."),
+        (true, IfExists::Ignore) => {}
+        _ => drop(known.insert(name.into(), function)),
+    }
+    Ok(())
+}

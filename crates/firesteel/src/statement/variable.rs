@@ -1,0 +1,118 @@
+//! Session variables, and `EXECUTE IMMEDIATE`.
+
+use firesteel_plan::{CastMode, Expr, Name, PlanKind};
+use firesteel_sql::Parameters;
+use firesteel_types::arrow::value_at;
+use firesteel_types::{DataType, Literal, Result, bail, descend, error};
+
+use super::check_distinct;
+use crate::scope::session_name;
+use crate::session::Variable;
+use crate::{Frame, Session};
+
+fn unresolved(name: &Name) -> firesteel_types::Error {
+    error!(Analysis, "UNRESOLVED_VARIABLE", "There is no variable `{}`.", name.join("`.`"))
+}
+
+fn converted(value: Expr, to: &DataType) -> Expr {
+    Expr::Cast { child: Box::new(value), to: to.without_length_limits(), mode: CastMode::Ansi, span: None }
+}
+
+impl Session {
+    fn variable_key(&self, name: &Name) -> Result<String> {
+        session_name(name).map(|last| self.key(last)).ok_or_else(|| unresolved(name))
+    }
+
+    pub(super) fn declare(
+        &self,
+        names: &[Name],
+        data_type: Option<DataType>,
+        default: Option<Expr>,
+        replace: bool,
+    ) -> Result<()> {
+        let keys = names.iter().map(|name| self.variable_key(name)).collect::<Result<Vec<_>>>()?;
+        check_distinct(keys.iter().map(String::as_str), "DUPLICATE_VARIABLE_NAME_INSIDE_DECLARE")?;
+        let default = default.unwrap_or(Expr::Literal(Literal::null(DataType::Null)));
+        if matches!(default, Expr::ScalarSubquery(_)) {
+            bail!(Analysis, "INVALID_DEFAULT_VALUE.SUBQUERY_EXPRESSION", "A variable's default cannot be a subquery.");
+        }
+        let default = if let Some(data_type) = &data_type { converted(default, data_type) } else { default };
+        let variable = Variable { value: self.evaluate(&default)?, default };
+        let variables = &mut self.state.write().variables;
+        if let Some(key) = keys.iter().find(|key| !replace && variables.contains_key(*key)) {
+            bail!(Analysis, "VARIABLE_ALREADY_EXISTS", "The variable `{key}` exists. Use OR REPLACE.");
+        }
+        variables.extend(keys.into_iter().map(|key| (key, variable.clone())));
+        Ok(())
+    }
+
+    /// All values are computed before any variable changes.
+    pub(super) fn set_variables(&self, assignments: Vec<(Name, Option<Expr>)>) -> Result<()> {
+        let mut changed = Vec::new();
+        for (name, value) in assignments {
+            let key = self.variable_key(&name)?;
+            let Variable { value: old, default } =
+                self.state.read().variables.get(&key).cloned().ok_or_else(|| unresolved(&name))?;
+            let value = self.evaluate(&converted(value.unwrap_or_else(|| default.clone()), &old.data_type))?;
+            changed.push((key, Variable { value, default }));
+        }
+        check_distinct(changed.iter().map(|(key, _)| key.as_str()), "DUPLICATE_ASSIGNMENTS")?;
+        self.state.write().variables.extend(changed);
+        Ok(())
+    }
+
+    pub(super) fn set_variables_from(&self, names: &[Name], query: &Frame) -> Result<()> {
+        let fields = query.fields();
+        if fields.len() != names.len() {
+            bail!(
+                Analysis,
+                "ASSIGNMENT_ARITY_MISMATCH",
+                "{} variables cannot take {} values.",
+                names.len(),
+                fields.len()
+            );
+        }
+        let first_two = self.frame(&PlanKind::Limit { input: query.plan(), count: Expr::literal(2) }.plan())?;
+        let mut batches = self.execute(&first_two.relation.plan())?.collect::<Result<Vec<_>>>()?;
+        batches.retain(|batch| batch.num_rows() > 0);
+        if batches.iter().map(|batch| batch.num_rows()).sum::<usize>() > 1 {
+            bail!(Runtime, "ROW_SUBQUERY_TOO_MANY_ROWS", "The query gives more than one row.");
+        }
+        let value = |index: usize| {
+            let value = batches.first().map(|batch| value_at(batch.column(index), 0)).unwrap_or_default();
+            Some(Expr::Literal(Literal::new(value, fields[index].data_type.clone())))
+        };
+        self.set_variables(names.iter().cloned().zip((0..).map(value)).collect())
+    }
+
+    pub(super) fn drop_variable(&self, name: &Name, if_exists: bool) -> Result<()> {
+        let key = self.variable_key(name)?;
+        if self.state.write().variables.remove(&key).is_none() && !if_exists {
+            bail!(Analysis, "VARIABLE_NOT_FOUND", "There is no variable `{key}`.");
+        }
+        Ok(())
+    }
+
+    pub(super) fn execute_immediate(&self, text: &Expr, into: &[Name], arguments: Vec<Expr>) -> Result<Frame> {
+        let Some(text) = self.evaluate(text)?.value.as_str().map(str::to_owned) else {
+            bail!(Analysis, "INVALID_EXPR_TYPE_FOR_QUERY_EXECUTE_IMMEDIATE", "The statement must be a string.");
+        };
+        let mut parameters = Parameters::default();
+        for argument in arguments {
+            let value = Expr::Literal(self.evaluate(&argument)?);
+            if let Expr::Alias { names: mut parts, .. } | Expr::Column { mut parts, .. } = argument {
+                parameters.named.extend(parts.pop().map(|name| (name, value.clone())));
+            }
+            parameters.positional.push(value);
+        }
+        let statement = self.parse(&text, &parameters)?;
+        if matches!(
+            statement,
+            firesteel_sql::Statement::Session(firesteel_sql::SessionCommand::ExecuteImmediate { .. })
+        ) {
+            bail!(Analysis, "NESTED_EXECUTE_IMMEDIATE", "EXECUTE IMMEDIATE cannot run another.");
+        }
+        let result = descend(|| self.run(statement))?;
+        if into.is_empty() { Ok(result) } else { self.set_variables_from(into, &result).and_then(|()| self.nothing()) }
+    }
+}
