@@ -1,0 +1,99 @@
+//! The flags and files that give settings, for every subcommand.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use firesteel::Engine;
+use firesteel_types::{Result, error};
+
+#[derive(Args)]
+pub(crate) struct SettingFlags {
+    /// local, local[N] or local[*]: how many cores to use.
+    #[arg(long)]
+    master: Option<String>,
+    /// The application's name.
+    #[arg(long)]
+    name: Option<String>,
+    /// The engine's memory budget, such as 4g.
+    #[arg(long, value_name = "SIZE")]
+    driver_memory: Option<String>,
+    /// A Spark setting. May be repeated.
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = assignment)]
+    conf: Vec<(String, String)>,
+    /// Read in place of spark-defaults.conf, which is in $SPARK_CONF_DIR or $SPARK_HOME/conf.
+    #[arg(long, value_name = "FILE")]
+    properties_file: Option<PathBuf>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
+}
+
+impl SettingFlags {
+    /// A flag of its own wins over `--conf`, which wins over the file.
+    pub fn settings(self) -> Result<BTreeMap<String, String>> {
+        let folder = std::env::var_os("SPARK_CONF_DIR").map(PathBuf::from);
+        let folder = folder.or_else(|| std::env::var_os("SPARK_HOME").map(|home| Path::new(&home).join("conf")));
+        let defaults = folder.map(|folder| folder.join("spark-defaults.conf")).filter(|file| file.is_file());
+        let text = self.properties_file.or(defaults).map(|file| read_text(&file)).transpose()?.unwrap_or_default();
+        let named =
+            [("spark.master", self.master), ("spark.app.name", self.name), ("spark.driver.memory", self.driver_memory)];
+        let named = named.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
+        Ok(properties(&text).into_iter().chain(self.conf).chain(named).collect())
+    }
+
+    pub fn engine(self) -> Result<Engine> {
+        Engine::new(self.settings()?)
+    }
+}
+
+pub(crate) fn read_text(file: &Path) -> Result<String> {
+    std::fs::read_to_string(file)
+        .map_err(|cause| error!(Execution, "IO_ERROR", "Cannot read {}: {cause}.", file.display()))
+}
+
+/// Java's properties format: a key, then `=`, `:` or spaces, then a value that a final backslash carries on.
+fn properties(text: &str) -> Vec<(String, String)> {
+    let mut lines = text.lines().map(str::trim_start);
+    let mut found = Vec::new();
+    while let Some(first) = lines.find(|line| !line.is_empty() && !line.starts_with(['#', '!'])) {
+        let mut line = first.to_owned();
+        while (line.len() - line.trim_end_matches('\\').len()) % 2 == 1 {
+            line.pop();
+            line.push_str(lines.next().unwrap_or_default());
+        }
+        let (key, rest) =
+            line.split_at(line.find(|c: char| c == '=' || c == ':' || c.is_whitespace()).unwrap_or(line.len()));
+        let rest = rest.trim_start();
+        found.push((key.into(), unescape(rest.strip_prefix(['=', ':']).unwrap_or(rest).trim())));
+    }
+    found
+}
+
+fn unescape(value: &str) -> String {
+    let mut characters = value.chars();
+    std::iter::from_fn(|| match characters.next()? {
+        '\\' => match characters.next()? {
+            't' => Some('\t'),
+            'n' => Some('\n'),
+            'r' => Some('\r'),
+            'u' => {
+                u32::from_str_radix(&characters.by_ref().take(4).collect::<String>(), 16).ok().and_then(char::from_u32)
+            }
+            other => Some(other),
+        },
+        plain => Some(plain),
+    })
+    .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn properties_follow_javas_format() {
+        let found = super::properties("# note\n a.b   1 \nc = x=y\nd:one,\\\n   two\ne C\\:\\\\tmp\\u0021\n");
+        let expected = [("a.b", "1"), ("c", "x=y"), ("d", "one,two"), ("e", "C:\\tmp!")];
+        assert_eq!(found, expected.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    }
+}

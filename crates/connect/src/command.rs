@@ -1,0 +1,153 @@
+//! Commands: SQL statements, views, writes and checkpoints.
+
+use arrow::compute::concat_batches;
+use firesteel::{SaveMode, Write};
+use firesteel_plan::Expr;
+use firesteel_sql::{IfExists, Insert, Statement, TableDefinition, ViewDefinition, ViewScope};
+use firesteel_types::{DataType, Result, unsupported};
+use uuid::Uuid;
+
+use crate::convert::{Converter, options};
+use crate::decode::required;
+use crate::execute::encode_batch;
+use crate::proto::command::CommandType;
+use crate::proto::execute_plan_response::{ResponseType, SqlCommandResult};
+use crate::proto::relation::RelType;
+use crate::proto::write_operation::save_table::TableSaveMethod;
+use crate::proto::write_operation::{self, SaveType};
+use crate::proto::write_operation_v2::Mode;
+use crate::proto::{self, Relation};
+
+impl Converter<'_> {
+    pub fn command(&mut self, command: proto::Command) -> Result<Option<ResponseType>> {
+        match required(command.command_type, "command")? {
+            CommandType::SqlCommand(sql) => return self.sql_command(sql).map(Some),
+            CommandType::CreateDataframeView(view) => self.create_view(view)?,
+            CommandType::WriteOperation(write) => self.write(write)?,
+            CommandType::WriteOperationV2(write) => self.write_to(write)?,
+            CommandType::CheckpointCommand(checkpoint) => {
+                let frame = self.frame(required(checkpoint.relation, "relation")?)?.checkpoint(checkpoint.eager)?;
+                let relation_id = Uuid::new_v4().to_string();
+                self.client.frames.lock().insert(relation_id.clone(), frame);
+                let relation = Some(proto::CachedRemoteRelation { relation_id });
+                return Ok(Some(ResponseType::CheckpointCommandResult(proto::CheckpointCommandResult { relation })));
+            }
+            CommandType::RemoveCachedRemoteRelationCommand(remove) => {
+                self.client.frames.lock().remove(&required(remove.relation, "relation")?.relation_id);
+                // The client makes this call as a unary one, so it needs exactly one response.
+                return Ok(Some(ResponseType::ResultComplete(Default::default())));
+            }
+            CommandType::GetResourcesCommand(_) => {
+                return Ok(Some(ResponseType::GetResourcesCommandResult(Default::default())));
+            }
+            CommandType::RegisterFunction(_)
+            | CommandType::RegisterTableFunction(_)
+            | CommandType::RegisterDataSource(_) => {
+                return Err(unsupported!("functions and data sources written in Python, Scala or Java"));
+            }
+            CommandType::WriteStreamOperationStart(_)
+            | CommandType::StreamingQueryCommand(_)
+            | CommandType::StreamingQueryManagerCommand(_)
+            | CommandType::StreamingQueryListenerBusCommand(_) => return Err(unsupported!("Structured Streaming")),
+            CommandType::MlCommand(_) => return Err(unsupported!("pyspark.ml")),
+            CommandType::MergeIntoTableCommand(_) => return Err(unsupported!("MERGE INTO")),
+            CommandType::CreateResourceProfileCommand(_) => return Err(unsupported!("resource profiles")),
+            CommandType::PipelineCommand(_) => return Err(unsupported!("declarative pipelines")),
+            CommandType::ExecuteExternalCommand(_) | CommandType::Extension(_) => {
+                return Err(unsupported!("extension commands"));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A query goes back as it came, to be run later. A command runs now, and its rows go back.
+    #[allow(deprecated)]
+    fn sql_command(&mut self, command: proto::SqlCommand) -> Result<ResponseType> {
+        let proto::SqlCommand { sql: query, args, pos_args, named_arguments, pos_arguments, input } = command;
+        let plain = RelType::Sql(proto::Sql { query, args, pos_args, named_arguments, pos_arguments });
+        let mut relation = input.unwrap_or(Relation { common: None, rel_type: Some(plain) });
+        let frame = self.frame(relation.clone())?;
+        if self.ran_command {
+            let batches = frame.execute()?;
+            let rows = concat_batches(&batches.schema(), &batches.collect::<Result<Vec<_>>>()?)?;
+            let schema = DataType::structure(frame.fields()).to_json().to_string();
+            let local = proto::LocalRelation { data: Some(encode_batch(&rows)?), schema: Some(schema) };
+            relation.rel_type = Some(RelType::LocalRelation(local));
+        }
+        Ok(ResponseType::SqlCommandResult(SqlCommandResult { relation: Some(relation) }))
+    }
+
+    fn create_view(&mut self, view: proto::CreateDataFrameViewCommand) -> Result<()> {
+        let scope = if view.is_global { ViewScope::Global } else { ViewScope::Session };
+        let if_exists = if view.replace { IfExists::Replace } else { IfExists::Fail };
+        let query = self.relation(required(view.input, "input")?)?;
+        let definition = ViewDefinition::temporary(self.name(&view.name)?, scope, if_exists, query);
+        self.session.run(Statement::CreateView(Box::new(definition))).map(drop)
+    }
+
+    fn write(&mut self, request: proto::WriteOperation) -> Result<()> {
+        if request.bucket_by.is_some()
+            || !request.sort_column_names.is_empty()
+            || !request.clustering_columns.is_empty()
+        {
+            return Err(unsupported!("bucketBy, sortBy and clusterBy"));
+        }
+        let mode = match request.mode() {
+            write_operation::SaveMode::Append => SaveMode::Append,
+            write_operation::SaveMode::Overwrite => SaveMode::Overwrite,
+            write_operation::SaveMode::Ignore => SaveMode::Ignore,
+            write_operation::SaveMode::ErrorIfExists | write_operation::SaveMode::Unspecified => {
+                SaveMode::ErrorIfExists
+            }
+        };
+        let frame = self.frame(required(request.input, "input")?)?;
+        let write = Write {
+            format: request.source,
+            options: options(request.options),
+            partition_by: request.partitioning_columns,
+            mode,
+        };
+        match request.save_type {
+            Some(SaveType::Table(table)) if table.save_method() == TableSaveMethod::InsertInto => {
+                let (table, overwrite) = (self.name(&table.table_name)?, mode == SaveMode::Overwrite);
+                self.session.run(Statement::Insert(Insert::new(table, overwrite, false, frame.plan()))).map(drop)
+            }
+            Some(SaveType::Table(table)) => frame.save_as_table(self.name(&table.table_name)?, write),
+            Some(SaveType::Path(path)) => frame.save(Some(&path), &write),
+            None => frame.save(None, &write),
+        }
+    }
+
+    fn write_to(&mut self, request: proto::WriteOperationV2) -> Result<()> {
+        let (mode, name) = (request.mode(), self.name(&request.table_name)?);
+        let query = self.relation(required(request.input, "input")?)?;
+        let if_exists = match mode {
+            Mode::Append => {
+                return self.session.run(Statement::Insert(Insert::new(name, false, true, query))).map(drop);
+            }
+            Mode::Create => IfExists::Fail,
+            Mode::Replace => self.session.table_info(&name).map(|_| IfExists::Replace)?,
+            Mode::CreateOrReplace => IfExists::Replace,
+            _ => return Err(unsupported!("writeTo with overwrite or overwritePartitions")),
+        };
+        let column = |key| match key {
+            Expr::Column { parts, .. } => Ok(parts.join(".")),
+            _ => Err(unsupported!("partitioning by a transform")),
+        };
+        let table = TableDefinition {
+            name,
+            if_exists,
+            format: request.provider,
+            options: options(request.options),
+            properties: options(request.table_properties),
+            partition_by: self
+                .expressions(request.partitioning_columns)?
+                .into_iter()
+                .map(column)
+                .collect::<Result<_>>()?,
+            query: Some(query),
+            ..Default::default()
+        };
+        self.session.run(Statement::CreateTable(Box::new(table))).map(drop)
+    }
+}

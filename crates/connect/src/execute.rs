@@ -1,0 +1,205 @@
+//! `ExecutePlan`, and the calls that act on a running operation.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
+use firesteel::{Frame, Job, contain_panic};
+use firesteel_types::{DataType, Result, bail, error};
+use prost::Message;
+use uuid::Uuid;
+
+use crate::client::Client;
+use crate::convert::{Converter, export_literal, export_type};
+use crate::decode::{Work, work};
+use crate::operation::{Operation, Phase};
+use crate::proto::execute_plan_request::request_option::RequestOption;
+use crate::proto::execute_plan_response::{ArrowBatch, ObservedMetrics, ResponseType, ResultComplete};
+use crate::proto::get_status_response::{OperationStatus, operation_status::OperationState};
+use crate::proto::interrupt_request::Interrupt;
+use crate::proto::release_execute_request::Release;
+use crate::proto::{self, ExecutePlanResponse};
+use crate::service::{Caller, Service, client_of, response};
+
+/// Clients refuse a message over 128 MB.
+const MAX_BATCH_BYTES: usize = 32 << 20;
+
+/// Numbers an operation's responses and sends them.
+struct Responder<'a> {
+    client: &'a Client,
+    operation_id: &'a str,
+    count: usize,
+    rows: i64,
+    send: &'a mut dyn FnMut(Bytes) -> Result<()>,
+}
+
+impl Responder<'_> {
+    fn respond(&mut self, fill: impl FnOnce(&mut ExecutePlanResponse)) -> Result<()> {
+        let id = Uuid::from_u128(self.count as u128).to_string();
+        let mut message =
+            response!(self.client, ExecutePlanResponse { operation_id: self.operation_id.into(), response_id: id });
+        fill(&mut message);
+        self.count += 1;
+        (self.send)(message.encode_to_vec().into())
+    }
+
+    /// The schema goes with the first batch, and there is always one.
+    fn rows_of(&mut self, frame: &Frame) -> Result<()> {
+        let mut schema = Some(export_type(&DataType::structure(frame.fields())));
+        let batches = frame.execute()?;
+        let empty = RecordBatch::new_empty(batches.schema());
+        for batch in batches {
+            self.batch(&batch?, &mut schema)?;
+        }
+        if schema.is_some() { self.batch(&empty, &mut schema) } else { Ok(()) }
+    }
+
+    fn batch(&mut self, batch: &RecordBatch, schema: &mut Option<proto::DataType>) -> Result<()> {
+        let (data, rows) = (encode_batch(batch)?, batch.num_rows());
+        if data.len() > MAX_BATCH_BYTES && rows > 1 {
+            self.batch(&batch.slice(0, rows / 2), schema)?;
+            return self.batch(&batch.slice(rows / 2, rows - rows / 2), schema);
+        }
+        let message = ArrowBatch { row_count: rows as i64, data, start_offset: Some(self.rows), ..Default::default() };
+        self.rows += rows as i64;
+        self.respond(|response| {
+            (response.schema, response.response_type) = (schema.take(), Some(ResponseType::ArrowBatch(message)))
+        })
+    }
+
+    fn run(&mut self, service: &Service, job: &Job, plan: Option<proto::Plan>) -> Result<()> {
+        let mut converter = Converter::new(service, self.client, job)?;
+        match work(plan)? {
+            Work::Query(relation) => self.rows_of(&converter.frame(*relation)?)?,
+            Work::Command(command) => {
+                if let Some(result) = converter.command(*command)? {
+                    self.respond(|response| response.response_type = Some(result))?;
+                }
+            }
+        }
+        let report = |observed: firesteel::Observation| ObservedMetrics {
+            name: observed.name.to_string(),
+            plan_id: observed.plan_id.unwrap_or_default(),
+            values: observed.metrics.iter().map(|(_, value)| export_literal(&value.value, &value.data_type)).collect(),
+            keys: observed.metrics.into_iter().map(|(key, _)| key.to_string()).collect(),
+            ..Default::default()
+        };
+        let observed: Vec<_> = job.take_observations().into_iter().map(report).collect();
+        if observed.is_empty() { Ok(()) } else { self.respond(|response| response.observed_metrics = observed) }
+    }
+}
+
+pub(crate) fn encode_batch(batch: &RecordBatch) -> Result<Bytes> {
+    let mut writer = StreamWriter::try_new(Vec::new(), &batch.schema())?;
+    writer.write(batch)?;
+    Ok(writer.into_inner()?.into())
+}
+
+fn response_number(id: &str) -> Result<usize> {
+    let number = Uuid::parse_str(id).ok().and_then(|id| usize::try_from(id.as_u128()).ok());
+    number.ok_or_else(|| error!(Execution, "INVALID_CURSOR.POSITION_NOT_FOUND", "No response has the id {id}."))
+}
+
+impl Service {
+    /// An operation that cannot be reattached to runs on the caller's thread, and ends with the call.
+    pub(crate) fn execute(self: &Arc<Self>, request: proto::ExecutePlanRequest, caller: &mut dyn Caller) -> Result<()> {
+        let client = client_of!(self, request)?;
+        let id = request.operation_id.unwrap_or_else(|| Uuid::new_v4().to_string());
+        let mut options = request.request_options.iter().map(|option| &option.request_option);
+        let reattachable =
+            options.any(|option| matches!(option, Some(RequestOption::ReattachOptions(it)) if it.reattachable));
+        let job = if reattachable { Job::default() } else { caller.job().clone() };
+        let operation = Arc::new(Operation::new(job.clone(), request.tags));
+        if !Arc::ptr_eq(client.operations.lock().entry(id.clone()).or_insert_with(|| operation.clone()), &operation) {
+            bail!(Execution, "INVALID_HANDLE.OPERATION_ALREADY_EXISTS", "The operation {id} exists.");
+        }
+        if !reattachable {
+            let mut responder =
+                Responder { client: &client, operation_id: &id, count: 0, rows: 0, send: &mut |it| caller.send(it) };
+            let outcome = contain_panic(|| responder.run(self, &job, request.plan));
+            operation.finish(outcome.clone());
+            client.release(&id);
+            return outcome;
+        }
+        let (service, producer) = (self.clone(), operation.clone());
+        tokio::task::spawn_blocking(move || {
+            let mut responder =
+                Responder { client: &client, operation_id: &id, count: 0, rows: 0, send: &mut |it| producer.push(it) };
+            producer.finish(contain_panic(|| {
+                responder.run(&service, &job, request.plan)?;
+                responder
+                    .respond(|response| response.response_type = Some(ResponseType::ResultComplete(ResultComplete {})))
+            }));
+        });
+        operation.attach(0, caller)
+    }
+
+    pub(crate) fn reattach(&self, request: proto::ReattachExecuteRequest, caller: &mut dyn Caller) -> Result<()> {
+        let (client, id) = (client_of!(self, request)?, &request.operation_id);
+        let Some(operation) = client.operations.lock().get(id).cloned() else {
+            // On hearing that an operation was never known, a client starts it again.
+            if client.ended.lock().iter().any(|(ended, _)| ended == id) {
+                bail!(Execution, "INVALID_HANDLE.OPERATION_ABANDONED", "The operation {id} was released.");
+            }
+            bail!(Execution, "INVALID_HANDLE.OPERATION_NOT_FOUND", "There is no operation {id}.");
+        };
+        let last = request.last_response_id.as_deref().map(response_number).transpose()?;
+        operation.attach(last.map_or(0, |last| last.saturating_add(1)), caller)
+    }
+
+    pub(crate) fn release_execute(
+        &self,
+        request: proto::ReleaseExecuteRequest,
+    ) -> Result<proto::ReleaseExecuteResponse> {
+        let client = client_of!(self, request)?;
+        let operation = client.operations.lock().get(&request.operation_id).cloned();
+        match (request.release, &operation) {
+            (Some(Release::ReleaseUntil(until)), Some(operation)) => {
+                operation.release_through(response_number(&until.response_id)?)
+            }
+            _ => client.release(&request.operation_id),
+        }
+        Ok(response!(client, ReleaseExecuteResponse { operation_id: operation.map(|_| request.operation_id) }))
+    }
+
+    pub(crate) fn interrupt(&self, request: proto::InterruptRequest) -> Result<proto::InterruptResponse> {
+        let client = client_of!(self, request)?;
+        let mut interrupted = Vec::new();
+        for (id, operation) in client.operations.lock().iter() {
+            let chosen = match &request.interrupt {
+                Some(Interrupt::OperationTag(tag)) => operation.tags.contains(tag),
+                Some(Interrupt::OperationId(wanted)) => wanted == id,
+                None => true,
+            };
+            if chosen && operation.phase() == Phase::Running {
+                operation.job.cancel();
+                interrupted.push(id.clone());
+            }
+        }
+        Ok(response!(client, InterruptResponse { interrupted_ids: interrupted }))
+    }
+
+    pub(crate) fn statuses(&self, request: proto::GetStatusRequest) -> Result<proto::GetStatusResponse> {
+        let client = client_of!(self, request)?;
+        let mut known: Vec<_> =
+            client.operations.lock().iter().map(|(id, operation)| (id.clone(), operation.phase())).collect();
+        known.extend(client.ended.lock().iter().cloned());
+        let ids = match request.operation_status {
+            Some(asked) if asked.operation_ids.is_empty() => known.iter().map(|(id, _)| id.clone()).collect(),
+            Some(asked) => asked.operation_ids,
+            None => Vec::new(),
+        };
+        let status = |operation_id: String| {
+            let state = match known.iter().find(|(id, _)| *id == operation_id) {
+                Some((_, Phase::Running)) => OperationState::Running,
+                Some((_, Phase::Succeeded)) => OperationState::Succeeded,
+                Some((_, Phase::Failed)) => OperationState::Failed,
+                Some((_, Phase::Cancelled)) => OperationState::Cancelled,
+                None => OperationState::Unknown,
+            };
+            OperationStatus { operation_id, state: state.into(), extensions: Vec::new() }
+        };
+        Ok(response!(client, GetStatusResponse { operation_statuses: ids.into_iter().map(status).collect() }))
+    }
+}
