@@ -1,0 +1,89 @@
+"""Points classic PySpark's ways in at Firesteel: the builder, `SparkSession(sc)`, `SparkContext` and `SparkConf`.
+
+Classes are changed in place where other libraries check for them, and supplied where `pyspark-client` lacks them.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import pyspark
+from pyspark.conf import SparkConf
+from pyspark.sql.session import SparkSession
+
+from firesteel.context import SparkContext, SparkFiles, submitted_settings
+
+
+def install() -> None:
+    # These make `pyspark.sql.functions` build Connect's columns, and `df.missing` raise at once.
+    os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"
+    os.environ["PYSPARK_VALIDATE_COLUMN_NAME_LEGACY"] = "1"
+    _supply("context", SparkContext)
+    _supply("files", SparkFiles)
+    builder: Any = SparkSession.Builder
+    builder.getOrCreate = _unless_remote(builder.getOrCreate, _get_or_create)
+    builder.create = _unless_remote(getattr(builder, "create", builder.getOrCreate), _create)
+    SparkSession.__new__ = staticmethod(lambda *args, **kwargs: _get_or_create({}))  # type: ignore[method-assign, assignment]
+    _load_submitted_settings_into_confs()
+
+
+def _supply(module_name: str, supplied: type) -> None:
+    module = sys.modules.setdefault(f"pyspark.{module_name}", ModuleType(f"pyspark.{module_name}"))
+    setattr(pyspark, module_name, module)
+    for holder in (module, pyspark):
+        setattr(holder, supplied.__name__, supplied)
+
+
+def _unless_remote(original: Callable[[Any], Any], embedded: Callable[[dict[str, str]], Any]) -> Callable[[Any], Any]:
+    """A builder that names a server still goes to that server."""
+
+    def build(builder: Any) -> Any:
+        options = {key: str(value) for key, value in builder._options.items() if value is not None}
+        remote = options.get("spark.remote", os.environ.get("SPARK_REMOTE", ""))
+        if remote.startswith("sc://"):
+            return original(builder)
+        if options.pop("spark.remote", None):
+            options["spark.master"] = remote
+        return embedded(options)
+
+    return build
+
+
+def _get_or_create(options: dict[str, str]) -> Any:
+    from firesteel.embedded import Session
+
+    with SparkContext._lock:
+        known = (Session.getActiveSession(), Session._default_session)
+        session = next((it for it in known if isinstance(it, Session) and not it.is_stopped), None)
+        return _configure(session, options) if session else _create(options)
+
+
+def _create(options: dict[str, str]) -> Any:
+    from firesteel.embedded import ConnectSession, Session
+
+    session = Session(SparkContext.getOrCreate(SparkConf().setAll(list(options.items()))))
+    # A session that another thread stopped is still this thread's active one.
+    ConnectSession._active_session.session = session
+    ConnectSession._set_default_and_active_session(session)
+    return _configure(session, options)
+
+
+def _configure(session: Any, options: dict[str, str]) -> Any:
+    for key, value in options.items():
+        session.conf.set(key, value)
+    return session
+
+
+def _load_submitted_settings_into_confs() -> None:
+    make = SparkConf.__init__
+
+    def make_with_defaults(self: SparkConf, loadDefaults: bool = True, *args: Any, **kwargs: Any) -> None:
+        make(self, loadDefaults, *args, **kwargs)
+        if loadDefaults:
+            self.setAll(list(submitted_settings().items()))
+
+    SparkConf.__init__ = make_with_defaults  # type: ignore[method-assign]

@@ -1,0 +1,79 @@
+"""The stock Connect client, joined to an embedded engine and spared the calls that it need not make."""
+
+from __future__ import annotations
+
+from array import array
+from typing import Any
+
+from pyspark.sql.connect import client as connect
+
+from firesteel.channel import Channel
+
+# The plan ids of DataFrames that Python has collected. The engine hears of them with the next new DataFrame.
+unused_plans: list[int] = []
+
+_ChannelBuilder: Any = getattr(connect, "DefaultChannelBuilder", connect.ChannelBuilder)
+
+
+class _Address(_ChannelBuilder):  # type: ignore[misc]
+    def __init__(self, socket: str, session_id: str | None) -> None:
+        super().__init__("sc://localhost:1" + (f"/;session_id={session_id}" if session_id else ""))
+        self._socket = socket
+
+    def toChannel(self) -> Channel:
+        return Channel(self._socket)
+
+    def metadata(self) -> list[tuple[str, str]]:
+        return []
+
+    @property
+    def userAgent(self) -> str:
+        return "firesteel"
+
+
+class Client(connect.SparkConnectClient):
+    """Only this client can change its session's settings, so it keeps what it has read until it does."""
+
+    def __init__(self, socket: str, session_id: str | None = None) -> None:
+        super().__init__(_Address(socket, session_id), use_reattachable_execute=False)
+        self._settings: dict[bytes, Any] = {}
+        self._plan_compression_threshold, self._plan_compression_algorithm = -1, "NONE"
+
+    def config(self, operation: Any) -> Any:
+        if operation.WhichOneof("op_type") in ("set", "unset"):
+            try:
+                return super().config(operation)
+            finally:
+                self._settings = {}
+        known, key = self._settings, operation.SerializeToString()
+        if key not in known:
+            known[key] = super().config(operation)
+        return known[key]
+
+    def execute_command(self, command: Any, *args: Any, **kwargs: Any) -> Any:
+        if not command.HasField("sql_command"):
+            return super().execute_command(command, *args, **kwargs)
+        if hasattr(command.sql_command, "input"):
+            # The statement runs when its DataFrame is retained, which is the caller's next step.
+            return None, {"sql_command_result": command.sql_command.input}, None
+        self._settings = {}
+        return super().execute_command(command, *args, **kwargs)
+
+    def retain(self, relation: Any) -> None:
+        """Have the engine analyze a relation and keep it under its plan id."""
+        unused = array("q", unused_plans)
+        del unused_plans[: len(unused)]
+        names = (self._user_id or "").encode(), self._session_id.encode()
+        try:
+            if self.is_closed:
+                self._stub  # noqa: B018 (raises the client's own error)
+            for _ in self._channel.call(b"Retain", (*names, relation.SerializeToString(), unused.tobytes())):
+                pass
+        except Exception as error:
+            self._handle_error(error)
+        finally:
+            if relation.HasField("sql"):
+                self._settings = {}
+
+    def _cleanup_ml_cache(self) -> None:
+        """The engine ends with this process, and its caches with it."""

@@ -1,0 +1,86 @@
+"""Makes DataFrames eager, as they are in classic Spark.
+
+The engine analyzes each DataFrame when it is made and keeps the result. Its plan is then replaced by a reference to
+that, so a mistake raises at the line that made it, a view is looked up once, and the next request is one node long.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from pyspark.errors import AnalysisException
+from pyspark.sql.connect import plan, proto
+from pyspark.sql.connect.column import Column
+from pyspark.sql.connect.dataframe import DataFrame
+
+from firesteel.client import Client, unused_plans
+
+# Plans that the client makes only to run them at once, or that already name something kept.
+_LAZY_PLANS = {"ShowString", "HtmlString", "CachedRemoteRelation", "StatCov", "StatCorr", "StatApproxQuantile"}
+_LAZY_RELATIONS = {"catalog"}
+
+# Marks, in a request's bytes, a column of an outer query that has not been written yet.
+_OUTER_MARK = "firesteel.outer"
+
+
+class Retained(plan.LogicalPlan):
+    """A plan that the engine holds, for as long as this object lives."""
+
+    def __init__(self, original: plan.LogicalPlan) -> None:
+        self._child = None
+        self._id: int = original._plan_id
+        self._observations = getattr(original, "observations", {})
+        self._reference = proto.Relation()
+        self._reference.common.plan_id = self._id
+        self._reference.cached_remote_relation.relation_id = str(self._id)
+
+    @property
+    def _plan_id(self) -> int:
+        return self._id
+
+    @property
+    def observations(self) -> dict[str, Any]:
+        return self._observations
+
+    def plan(self, session: Any) -> Any:
+        return self._reference
+
+    def __deepcopy__(self, memo: object) -> Retained:
+        return self
+
+    def __del__(self, release: Any = unused_plans.append) -> None:
+        release(self._id)
+
+
+def _retain(original: plan.LogicalPlan, client: Client) -> plan.LogicalPlan:
+    relation = original.plan(client)
+    if relation.WhichOneof("rel_type") in _LAZY_RELATIONS:
+        return original
+    try:
+        client.retain(relation)
+    except AnalysisException:
+        if _OUTER_MARK.encode() in relation.SerializeToString():
+            return original
+        raise
+    return Retained(original)
+
+
+def _outer(column: Any) -> Any:
+    expression = copy.copy(column._expr)
+    expression.origin = proto.Origin(python_origin=proto.PythonOrigin(fragment=_OUTER_MARK))
+    return Column(expression)
+
+
+def install() -> None:
+    make = DataFrame.__init__
+
+    def make_eagerly(self: Any, plan: Any, session: Any, *args: Any, **kwargs: Any) -> None:
+        is_new = plan is not None and not isinstance(plan, Retained) and type(plan).__name__ not in _LAZY_PLANS
+        if is_new and isinstance(getattr(session, "_client", None), Client):
+            plan = _retain(plan, session._client)
+        make(self, plan, session, *args, **kwargs)
+
+    DataFrame.__init__ = make_eagerly  # type: ignore[method-assign]
+    if hasattr(Column, "outer"):
+        Column.outer = _outer  # type: ignore[method-assign, assignment]
