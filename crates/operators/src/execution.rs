@@ -101,11 +101,16 @@ impl Prepared {
         &self.physical.groups
     }
 
+    /// About how many rows the plan reads.
+    pub fn leaf_rows(&self) -> usize {
+        self.physical.leaf_rows
+    }
+
     pub fn schema(&self) -> SchemaRef {
         self.physical.input.schema()
     }
 
-    /// Whether a partition can be run without the others, and has the same rows whenever the plan is prepared.
+    /// Whether a partition can be run without the others, any number of times, and always has the same rows.
     pub fn is_independent(&self) -> bool {
         self.physical.independent
     }

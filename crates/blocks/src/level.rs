@@ -1,0 +1,50 @@
+//! Where and how a dataset's blocks are kept.
+
+use std::str::FromStr;
+
+use firesteel_types::{Error, bail};
+
+/// Spark's five flags. All memory here is off any heap, and one machine keeps one replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StorageLevel {
+    pub use_disk: bool,
+    pub use_memory: bool,
+    pub use_off_heap: bool,
+    /// Whether blocks in memory can be scanned as they are, rather than being compressed.
+    pub deserialized: bool,
+    pub replication: u32,
+}
+
+impl StorageLevel {
+    pub const NONE: Self =
+        Self { use_disk: false, use_memory: false, use_off_heap: false, deserialized: false, replication: 1 };
+    pub const MEMORY_AND_DISK: Self = Self { use_disk: true, use_memory: true, deserialized: true, ..Self::NONE };
+}
+
+impl Default for StorageLevel {
+    fn default() -> Self {
+        Self::MEMORY_AND_DISK
+    }
+}
+
+impl FromStr for StorageLevel {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let upper = name.trim().to_uppercase();
+        let replicated =
+            [("_2", 2), ("_3", 3)].into_iter().find_map(|(suffix, count)| Some((upper.strip_suffix(suffix)?, count)));
+        let (base, replication) = replicated.unwrap_or((&upper, 1));
+        let level = match base {
+            "NONE" => Self::NONE,
+            "DISK_ONLY" => Self { use_disk: true, ..Self::NONE },
+            "MEMORY_ONLY" => Self { use_disk: false, ..Self::MEMORY_AND_DISK },
+            "MEMORY_ONLY_SER" => Self { use_memory: true, ..Self::NONE },
+            "MEMORY_AND_DISK" | "MEMORY_AND_DISK_DESER" => Self::MEMORY_AND_DISK,
+            "MEMORY_AND_DISK_SER" => Self { deserialized: false, ..Self::MEMORY_AND_DISK },
+            "OFF_HEAP" => Self { use_off_heap: true, deserialized: false, ..Self::MEMORY_AND_DISK },
+            _ => bail!(IllegalArgument, "INVALID_STORAGE_LEVEL", "There is no storage level `{name}`."),
+        };
+        Ok(Self { replication, ..level })
+    }
+}

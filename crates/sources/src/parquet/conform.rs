@@ -1,0 +1,104 @@
+//! Reconciles a file's types with those that are wanted, and the schemas of several files with each other.
+
+use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
+use arrow::datatypes::{DataType as ArrowType, Field as ArrowField};
+use firesteel_expr::decimal::digits_of;
+use firesteel_types::arrow::{import, import_field, list_array, map_array, struct_array};
+use firesteel_types::{DataType, Field, Result, bail};
+
+/// Whether values stored as one type can be read as the other with no loss.
+fn is_readable(found: &DataType, wanted: &DataType) -> bool {
+    use DataType::*;
+    match (found, wanted) {
+        (Null, _) | (Byte | Short | Int, Byte | Short | Int | Long | Double) | (Float, Double) => true,
+        (String | Binary, String | Binary)
+        | (Timestamp | TimestampNtz, Timestamp | TimestampNtz)
+        | (Date, TimestampNtz) => true,
+        (Int, YearMonth(..) | Date) | (Long, DayTime(..)) | (Time(_), Time(_)) => true,
+        (_, Decimal(precision, scale)) => digits_of(found).is_some_and(|(digits, fraction)| {
+            fraction <= *scale && digits as i8 - fraction <= *precision as i8 - scale
+        }),
+        _ => found == wanted,
+    }
+}
+
+/// The inside form of what Arrow decoded. A struct's fields match by name, and one that is missing is null.
+pub(super) fn conform(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef> {
+    let nulls = array.nulls().cloned();
+    let field = |name: &str, data_type: &DataType| {
+        let (fields, columns) = (array.as_struct().fields(), array.as_struct().columns());
+        let place = fields
+            .find(name)
+            .map(|(place, _)| place)
+            .or_else(|| fields.iter().position(|field| field.name().eq_ignore_ascii_case(name)));
+        place.map_or_else(
+            || Ok(new_null_array(&data_type.to_arrow(), array.len())),
+            |place| conform(&columns[place], data_type, column),
+        )
+    };
+    match (array.data_type(), wanted) {
+        (ArrowType::Struct(_), DataType::Struct(fields)) => struct_array(
+            fields.iter().map(|wanted| field(&wanted.name, &wanted.data_type)).collect::<Result<_>>()?,
+            nulls,
+            array.len(),
+        ),
+        (ArrowType::Struct(fields), DataType::Variant) if fields.len() == 2 => struct_array(
+            vec![field("value", &DataType::Binary)?, field("metadata", &DataType::Binary)?],
+            nulls,
+            array.len(),
+        ),
+        (ArrowType::List(_), DataType::Array(element, _)) => {
+            let list = array.as_list::<i32>();
+            list_array(list.offsets().clone(), conform(list.values(), element, column)?, nulls)
+        }
+        (ArrowType::Map(..), DataType::Map(key, value, _)) => {
+            let map = array.as_map();
+            map_array(
+                map.offsets().clone(),
+                conform(map.keys(), key, column)?,
+                conform(map.values(), value, column)?,
+                nulls,
+            )
+        }
+        (stored, _) => match import_field(&ArrowField::new(column, stored.clone(), true))?.data_type {
+            found if is_readable(&found, wanted) => import(array, wanted),
+            found => bail!(
+                Execution,
+                "FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE_MISMATCH",
+                "The column `{column}` is stored as {} in a Parquet file, and cannot be read as {}.",
+                found.sql(),
+                wanted.sql()
+            ),
+        },
+    }
+}
+
+/// The fields of both, those of `known` first.
+pub(super) fn merge_fields(mut known: Vec<Field>, more: &[Field]) -> Result<Vec<Field>> {
+    for field in more {
+        match known.iter_mut().find(|known| known.name.eq_ignore_ascii_case(&field.name)) {
+            Some(known) => known.data_type = merge_types(&known.data_type, &field.data_type, &field.name)?,
+            None => known.push(field.clone()),
+        }
+    }
+    Ok(known)
+}
+
+fn merge_types(a: &DataType, b: &DataType, column: &str) -> Result<DataType> {
+    use DataType::*;
+    Ok(match (a, b) {
+        (Struct(a), Struct(b)) => DataType::structure(merge_fields(a.to_vec(), b)?),
+        (Array(a, _), Array(b, _)) => DataType::array(merge_types(a, b, column)?, true),
+        (Map(a, x, _), Map(b, y, _)) => DataType::map(merge_types(a, b, column)?, merge_types(x, y, column)?, true),
+        (Decimal(p, s), Decimal(q, t)) if s == t => Decimal(*p.max(q), *s),
+        (Null, other) | (other, Null) => other.clone(),
+        _ if a == b => a.clone(),
+        _ => bail!(
+            Execution,
+            "CANNOT_MERGE_SCHEMAS",
+            "`{column}` is {} in one file and {} in another.",
+            a.sql(),
+            b.sql()
+        ),
+    })
+}

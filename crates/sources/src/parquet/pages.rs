@@ -1,0 +1,204 @@
+//! Decodes the common flat columns a page at a time, keeping dictionary codes and narrow decimals as they are stored.
+//! The scan can then filter on dictionaries and widen only the rows that pass. A page that no row needs is not
+//! even decompressed.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayData, ArrayRef, UInt32Array, make_array};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::compute::{concat, take};
+use arrow::datatypes::DataType as ArrowType;
+use bytes::Bytes;
+use firesteel_operators::Stored;
+use firesteel_types::{Result, internal};
+use parquet::basic::{Encoding, Type as Physical};
+use parquet::column::page::{Page, PageReader};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use super::chunk::Windowed;
+use super::hybrid::{self, truncated};
+use super::invalid;
+use crate::strings::Views;
+
+pub(super) struct PagedColumn {
+    pages: SerializedPageReader<Windowed>,
+    /// The Arrow type of the stored values, and of the column.
+    stored: ArrowType,
+    data_type: ArrowType,
+    optional: bool,
+    dictionary: Option<ArrayRef>,
+    /// The last page that was decoded, and the rows of the last that was passed.
+    page: Stored,
+    rows: std::ops::Range<usize>,
+}
+
+impl PagedColumn {
+    /// Nothing for a column that is stored in some other way.
+    pub fn new(
+        file: &Arc<std::fs::File>,
+        length: u64,
+        chunk: &ColumnChunkMetaData,
+        rows: usize,
+        data_type: ArrowType,
+    ) -> Result<Option<Self>> {
+        let is_decimal = matches!(data_type, ArrowType::Decimal128(..));
+        let stored = match (chunk.column_type(), data_type.primitive_width()) {
+            (Physical::INT32, _) if is_decimal => ArrowType::Int32,
+            (Physical::INT64, _) if is_decimal => ArrowType::Int64,
+            (Physical::INT32 | Physical::FLOAT, Some(4))
+            | (Physical::INT64 | Physical::DOUBLE, Some(8))
+            | (Physical::BYTE_ARRAY, None) => data_type.clone(),
+            _ => return Ok(None),
+        };
+        let optional = chunk.column_descr().max_def_level() > 0;
+        let has_runs = chunk.encodings().any(|encoding| encoding == Encoding::RLE);
+        #[expect(deprecated, reason = "writers still list it for the levels that a flat column does not have")]
+        let is_known = |encoding| match encoding {
+            Encoding::BIT_PACKED => has_runs || !optional,
+            other => {
+                matches!(other, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY | Encoding::RLE)
+            }
+        };
+        if !chunk.encodings().all(is_known) || data_type.is_null() {
+            return Ok(None);
+        }
+        let (start, bytes) = chunk.byte_range();
+        let pages =
+            SerializedPageReader::new(Arc::new(Windowed::new(file, length.min(start + bytes))), chunk, rows, None)
+                .map_err(invalid)?;
+        let page = Stored::Plain(arrow::array::new_empty_array(&data_type));
+        Ok(Some(Self { pages, stored, data_type, optional, dictionary: None, page, rows: 0..0 }))
+    }
+
+    /// These rows, which come after any that were read before.
+    pub fn read(&mut self, mut start: usize, rows: usize) -> Result<Stored> {
+        let (end, mut parts) = (start + rows, Vec::new());
+        while start < end {
+            while self.rows.end <= start {
+                self.next_page(start)?;
+            }
+            let length = end.min(self.rows.end) - start;
+            parts.push(self.page.slice(start - self.rows.start, length));
+            start += length;
+        }
+        self.join(parts)
+    }
+
+    fn join(&self, mut parts: Vec<Stored>) -> Result<Stored> {
+        let joined = |arrays: Vec<ArrayRef>| concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>());
+        let is_uniform = parts.iter().all(|part| std::mem::discriminant(part) == std::mem::discriminant(&parts[0]));
+        let inner =
+            |(Stored::Plain(values) | Stored::Narrow(values) | Stored::Coded { codes: values, .. }): &Stored| {
+                values.clone()
+            };
+        Ok(match &parts[0] {
+            _ if parts.len() == 1 => parts.swap_remove(0),
+            Stored::Coded { dictionary, .. } if is_uniform => {
+                Stored::Coded { codes: joined(parts.iter().map(inner).collect())?, dictionary: dictionary.clone() }
+            }
+            Stored::Narrow(_) if is_uniform => Stored::Narrow(joined(parts.iter().map(inner).collect())?),
+            _ => Stored::Plain(joined(
+                parts.iter().map(|part| part.decode(None, &self.data_type)).collect::<Result<_>>()?,
+            )?),
+        })
+    }
+
+    /// Decodes the next page, or passes it if it ends before the row `wanted`.
+    fn next_page(&mut self, wanted: usize) -> Result<()> {
+        let start = self.rows.end;
+        if wanted > start
+            && let Some(next) = self.pages.peek_next_page().map_err(invalid)?
+            && let Some(rows) = next.num_levels.filter(|rows| !next.is_dict && start + rows <= wanted)
+        {
+            self.rows = start..start + rows;
+            return self.pages.skip_next_page().map_err(invalid);
+        }
+        let (rows, encoding, levels, values) =
+            match self.pages.get_next_page().map_err(invalid)?.ok_or_else(truncated)? {
+                Page::DictionaryPage { buf, num_values, .. } => {
+                    self.dictionary =
+                        Some(self.wrap(self.plain(buf, num_values as usize)?).decode(None, &self.data_type)?);
+                    return Ok(());
+                }
+                Page::DataPage { buf, num_values, encoding, .. } if !self.optional => (num_values, encoding, 0..0, buf),
+                Page::DataPage { buf, num_values, encoding, def_level_encoding: Encoding::RLE, .. } => (
+                    num_values,
+                    encoding,
+                    4..4 + u32::from_le_bytes(*buf.first_chunk().ok_or_else(truncated)?) as usize,
+                    buf,
+                ),
+                Page::DataPage { .. } => return Err(internal!("A page's null flags have an obsolete encoding.")),
+                Page::DataPageV2 { buf, num_values, encoding, def_levels_byte_len, rep_levels_byte_len, .. } => (
+                    num_values,
+                    encoding,
+                    rep_levels_byte_len as usize..rep_levels_byte_len as usize + def_levels_byte_len as usize,
+                    buf,
+                ),
+            };
+        let (rows, flags) = (rows as usize, values.get(levels.clone()).ok_or_else(truncated)?);
+        let valid = match self.optional && !hybrid::is_all_ones(flags, rows) {
+            true => hybrid::decode(flags, 1, rows)
+                .map(|flags| Some(NullBuffer::from(BooleanBuffer::collect_bool(rows, |row| flags[row] != 0))))?,
+            false => None,
+        };
+        self.page =
+            self.values(values.slice(levels.end..), encoding, rows, valid.filter(|valid| valid.null_count() > 0))?;
+        self.rows = start..start + rows;
+        Ok(())
+    }
+
+    fn wrap(&self, values: ArrayRef) -> Stored {
+        if self.stored == self.data_type { Stored::Plain(values) } else { Stored::Narrow(values) }
+    }
+
+    fn values(&self, bytes: Bytes, encoding: Encoding, rows: usize, valid: Option<NullBuffer>) -> Result<Stored> {
+        let count = rows - valid.as_ref().map_or(0, NullBuffer::null_count);
+        // Only the values that are not null are stored.
+        let spread = |values: ArrayRef| -> Result<ArrayRef> {
+            let Some(valid) = &valid else { return Ok(values) };
+            let mut places = vec![0; rows];
+            valid.valid_indices().zip(0..).for_each(|(row, place)| places[row] = place);
+            Ok(take(&values, &UInt32Array::new(places.into(), Some(valid.clone())), None)?)
+        };
+        match (encoding, &self.dictionary) {
+            _ if count == 0 => Ok(Stored::Plain(arrow::array::new_null_array(&self.data_type, rows))),
+            (Encoding::PLAIN, _) => Ok(self.wrap(spread(self.plain(bytes, count)?)?)),
+            (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, Some(dictionary)) => {
+                let (width, packed) = bytes.split_first().ok_or_else(truncated)?;
+                let codes = hybrid::decode(packed, *width, count)?;
+                if codes.iter().fold(0, |most, code| most.max(*code)) as usize >= dictionary.len() {
+                    return Err(internal!("A page has a code that its dictionary does not."));
+                }
+                Ok(Stored::Coded { codes: spread(Arc::new(UInt32Array::from(codes)))?, dictionary: dictionary.clone() })
+            }
+            _ => Err(internal!("A page has the encoding {encoding}, which its column does not declare.")),
+        }
+    }
+
+    fn plain(&self, bytes: Bytes, count: usize) -> Result<ArrayRef> {
+        if let Some(width) = self.stored.primitive_width() {
+            let values = Buffer::from(bytes);
+            let data = ArrayData::builder(self.stored.clone()).len(count).align_buffers(true);
+            return if values.len() < count * width {
+                Err(truncated())
+            } else {
+                Ok(make_array(data.add_buffer(values).build()?))
+            };
+        }
+        let (mut views, mut start) = (Views::new(bytes.clone(), count.min(bytes.len() / 4)), 0);
+        for _ in 0..count {
+            let length = u32::from_le_bytes(*bytes[start..].first_chunk().ok_or_else(truncated)?) as usize;
+            start += 4 + length;
+            if start > bytes.len() {
+                return Err(truncated());
+            }
+            views.push(start - length..start);
+        }
+        Ok(if self.stored == ArrowType::BinaryView {
+            Arc::new(views.into_binary())
+        } else {
+            Arc::new(views.into_strings())
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! Writes Parquet that Spark reads back with the same schema.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow::array::{ArrayData, ArrayRef, RecordBatch, make_array};
+use arrow::datatypes::{DataType as ArrowType, FieldRef, IntervalUnit, Schema, SchemaRef};
+use firesteel_types::arrow::{batch_of, export, export_schema};
+use firesteel_types::{DataType, Field, Result};
+use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
+use parquet::basic::Compression;
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+use super::footer::SPARK_SCHEMA_KEY;
+use super::invalid;
+use crate::format::Writer;
+
+/// Small enough for readers to share a file among cores.
+const ROW_GROUP_ROWS: usize = 1 << 19;
+const ROW_GROUP_BYTES: usize = 128 << 20;
+
+pub(super) struct ParquetWriter {
+    writer: ArrowWriter<Box<dyn Write + Send>>,
+    outside: SchemaRef,
+    stored: SchemaRef,
+}
+
+/// Spark stores its intervals as plain integers.
+fn storable(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        ArrowType::Interval(IntervalUnit::YearMonth) => ArrowType::Int32,
+        ArrowType::Duration(_) => ArrowType::Int64,
+        ArrowType::List(element) => ArrowType::List(storable(element)),
+        ArrowType::Struct(fields) => ArrowType::Struct(fields.iter().map(storable).collect()),
+        ArrowType::Map(entries, sorted) => {
+            ArrowType::Map(Arc::new(storable(entries).as_ref().clone().with_name("key_value")), *sorted)
+        }
+        other => other.clone(),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+fn relabel(data: ArrayData, data_type: &ArrowType) -> Result<ArrayData> {
+    let fields = match data_type {
+        _ if data.data_type() == data_type => return Ok(data),
+        ArrowType::List(inner) | ArrowType::Map(inner, _) => std::slice::from_ref(inner),
+        ArrowType::Struct(fields) => fields,
+        _ => &[],
+    };
+    let children = data.child_data().iter().zip(fields).map(|(child, field)| relabel(child.clone(), field.data_type()));
+    let children = children.collect::<Result<_>>()?;
+    Ok(data.into_builder().data_type(data_type.clone()).child_data(children).build()?)
+}
+
+impl ParquetWriter {
+    pub fn new(file: Box<dyn Write + Send>, fields: &[Field], compression: Compression) -> Result<Self> {
+        let relaxed: Vec<Field> = fields
+            .iter()
+            .map(|field| Field { data_type: field.data_type.as_nullable(), nullable: true, ..field.clone() })
+            .collect();
+        let as_view = |field: &FieldRef| match field.data_type() {
+            ArrowType::Utf8 => field.as_ref().clone().with_data_type(ArrowType::Utf8View),
+            _ => field.as_ref().clone(),
+        };
+        let outside =
+            Arc::new(Schema::new(export_schema(&relaxed, "UTC").fields().iter().map(as_view).collect::<Vec<_>>()));
+        let stored = Arc::new(Schema::new(outside.fields().iter().map(storable).collect::<Vec<_>>()));
+        let metadata = vec![
+            KeyValue::new(SPARK_SCHEMA_KEY.into(), DataType::structure(relaxed).to_json().to_string()),
+            // Tells Spark that dates are in the proleptic Gregorian calendar.
+            KeyValue::new("org.apache.spark.version".into(), "4.3.0".to_string()),
+        ];
+        let properties = WriterProperties::builder()
+            .set_compression(compression)
+            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
+            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_write_batch_size(4096)
+            .set_key_value_metadata(Some(metadata));
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true)
+            .with_schema_root("spark_schema".into());
+        Ok(Self {
+            writer: ArrowWriter::try_new_with_options(file, stored.clone(), options).map_err(invalid)?,
+            outside,
+            stored,
+        })
+    }
+}
+
+impl Writer for ParquetWriter {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let column = |(index, column): (usize, &ArrayRef)| {
+            let outside = export(column, self.outside.field(index).data_type())?;
+            Ok(make_array(relabel(outside.to_data(), self.stored.field(index).data_type())?))
+        };
+        let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
+        self.writer.write(&batch_of(&self.stored, columns, batch.num_rows())?).map_err(invalid)
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.writer.memory_size()
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.writer.flush().map_err(invalid)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        Ok(self.writer.into_inner().map_err(invalid)?.flush()?)
+    }
+}
