@@ -15,3 +15,6 @@ mod store;
 pub use dataset::{Dataset, Usage};
 pub use level::StorageLevel;
 pub use store::BlockStore;
+
+#[cfg(test)]
+mod tests;

@@ -36,3 +36,6 @@ pub use memory::{Budget, Evictor};
 pub use runtime::{Runtime, RuntimeOptions, Task};
 pub use scan::{Bounds, Reader, Scannable, Splits, Stored, Table};
 pub use spool::{Segment, SpillFile};
+
+#[cfg(test)]
+mod tests;
