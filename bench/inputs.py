@@ -1,0 +1,51 @@
+"""Makes the benchmark's data: TPC-H, and a city's bicycle rides as Parquet, CSV, JSON and a log."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+
+RIDES_PER_SCALE = 4_000_000
+FILES = 8
+
+# Every value is a hash of the row's number, so the data is the same on every run.
+RIDES = """
+    SELECT timestamp '2025-03-01' + to_seconds(i * 2592000 // $rides) AS started,
+           floor(300000 * pow(hash(i, 1) % 1000003 / 1000003, 2))::BIGINT AS rider,
+           ['north', 'south', 'harbour', 'old-town'][1 + (hash(i, 2) % 4)::INT] || '-' || hash(i, 3) % 9000 AS dock,
+           ['member', 'member', 'day-pass', 'single'][1 + (hash(i, 4) % 4)::INT] AS fare,
+           (60 + hash(i, 5) % 3000)::BIGINT AS seconds
+    FROM range($first, $last) AS numbers(i)
+"""
+LOG_LINE = "concat(started, ' INFO rider=', rider, ' dock=', dock, ' fare=', fare, ' took ', seconds, 's')"
+
+
+def make(root: Path, scale: float) -> Path:
+    """The folder of the data at this scale, which is written only the first time."""
+    folder = root / f"scale-{scale:g}"
+    if (folder / "complete").exists():
+        return folder
+    print(f"Writing data to {folder}", file=sys.stderr)
+    generator = shutil.which("tpchgen-cli", path=Path(sys.executable).parent) or "tpchgen-cli"
+    subprocess.run([generator, "parquet", "-s", str(scale), "--output-dir", folder / "tpch"], check=True)
+    rides = int(RIDES_PER_SCALE * scale)
+    for kind in ("parquet", "csv", "json", "log"):
+        (folder / kind).mkdir(exist_ok=True)
+    with duckdb.connect() as database:
+        for part in range(FILES):
+            span = {"rides": rides, "first": rides * part // FILES, "last": rides * (part + 1) // FILES}
+            database.execute(f"CREATE OR REPLACE TABLE rides AS {RIDES}", span)
+            outputs = {
+                "parquet": ("rides", "FORMAT parquet"),
+                "csv": ("rides", "FORMAT csv, HEADER"),
+                "json": ("rides", "FORMAT json"),
+                "log": (f"(SELECT {LOG_LINE} FROM rides)", "FORMAT csv, HEADER false"),
+            }
+            for kind, (rows, options) in outputs.items():
+                database.execute(f"COPY {rows} TO ? ({options})", [str(folder / kind / f"{part}.{kind}")])
+    (folder / "complete").touch()
+    return folder

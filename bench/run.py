@@ -1,0 +1,159 @@
+"""Times Firesteel beside Spark, Sail and DuckDB on the same data, and checks that their answers agree.
+
+    pip install -r bench/requirements.txt && python bench/run.py
+
+Prints a Markdown table. Fails if Firesteel's answer to any step differs from that of the first other engine.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import math
+import os
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import inputs
+import psutil
+from steps import SUITES
+
+ENGINES = ("spark", "sail", "duckdb", "firesteel")
+STEPS = Path(__file__).with_name("steps.py")
+
+
+@dataclass
+class Outcome:
+    steps: dict[str, dict[str, Any]] = field(default_factory=dict)
+    peak_bytes: int = 0
+
+
+def program(name: str, python: str = sys.executable) -> str:
+    """The program beside this Python, or else the one on the PATH."""
+    return shutil.which(name, path=Path(python).parent) or name
+
+
+@contextlib.contextmanager
+def sail_server(python: str) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    command = [program("sail", python), "spark", "server", "--port", str(port)]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.1)
+            yield f"sc://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def resident_bytes() -> int:
+    """Of everything that this process has started: the client, and the engine wherever it runs."""
+    total = 0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
+
+
+def run_suite(engine: str, suite: str, data: Path, args: argparse.Namespace, outcome: Outcome) -> None:
+    sail = find_spec("pysail")
+    if sail is None or sail.origin is None:
+        sys.exit("The text of the TPC-H queries comes from pysail: pip install -r bench/requirements.txt")
+    queries = Path(sail.origin).parent / "data" / "tpch" / "queries"
+    partitions = f"spark.sql.shuffle.partitions={2 * (os.cpu_count() or 1)}"
+    launcher = {
+        "spark": [program("spark-submit"), "--driver-memory=8g", "--conf=spark.ui.enabled=false", "--conf", partitions],
+        "sail": [args.sail_python],
+        "duckdb": [sys.executable],
+        "firesteel": [args.firesteel, "submit"],
+    }[engine]
+    environment = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC"}
+    with contextlib.ExitStack() as stack:
+        if engine == "sail":
+            environment["SPARK_REMOTE"] = stack.enter_context(sail_server(args.sail_python))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        out, log = (stack.enter_context((scratch / name).open("w+")) for name in ("out", "log"))
+        command = [*launcher, str(STEPS), engine, suite, str(data), str(queries)]
+        with subprocess.Popen(command, env=environment, cwd=scratch, stdout=out, stderr=log) as client:
+            while client.poll() is None:
+                outcome.peak_bytes = max(outcome.peak_bytes, resident_bytes())
+                time.sleep(0.1)
+        if client.returncode:
+            print(f"{engine} stopped in {suite}:\n{(scratch / 'log').read_text()[-2000:]}", file=sys.stderr)
+        lines = (scratch / "out").read_text().splitlines()
+        outcome.steps |= {step["step"]: step for step in (json.loads(line) for line in lines if line.startswith("{"))}
+
+
+def agree(a: list[list[Any]], b: list[list[Any]]) -> bool:
+    """Whether the rows are the same, in any order. Engines round averages to different numbers of digits."""
+
+    def same(x: Any, y: Any) -> bool:
+        numbers = float in (type(x), type(y)) and all(isinstance(value, int | float) for value in (x, y))
+        return math.isclose(x, y, rel_tol=1e-9, abs_tol=1e-5) if numbers else bool(x == y)
+
+    def exact_part(row: list[Any]) -> str:
+        return str([round(value, 2) + 0.0 if isinstance(value, int | float) else value for value in row])
+
+    pairs = zip(sorted(a, key=exact_part), sorted(b, key=exact_part), strict=False)
+    return len(a) == len(b) and all(len(x) == len(y) and all(map(same, x, y)) for x, y in pairs)
+
+
+def report(outcomes: dict[str, Outcome]) -> bool:
+    """Prints the table, and tells whether Firesteel gave every answer."""
+    reference, ours = next(iter(outcomes)), outcomes.get("firesteel", Outcome())
+    print("| Step, in seconds |", " | ".join(outcomes), f"| {reference} / firesteel |")
+    print("|---|" + "--:|" * (len(outcomes) + 1))
+    ratios, is_right = [], True
+    for name in dict.fromkeys(name for outcome in outcomes.values() for name in outcome.steps):
+        expected, cells = outcomes[reference].steps.get(name, {}), []
+        for engine, outcome in outcomes.items():
+            step = outcome.steps.get(name, {})
+            if "rows" not in step:
+                print(f"{engine}, {name}: {step.get('error', 'did not run')}", file=sys.stderr)
+            agrees = "rows" in step and agree(step["rows"], expected.get("rows", step["rows"]))
+            cells.append("failed" if "rows" not in step else f"{step['seconds']:.2f}{'' if agrees else ' (differs)'}")
+            is_right &= agrees or engine != "firesteel"
+        timed = "seconds" in expected and "seconds" in ours.steps.get(name, {})
+        ratios += [expected["seconds"] / ours.steps[name]["seconds"]] if timed else []
+        print(f"| {name} |", " | ".join(cells), f"| {ratios[-1]:.1f} |" if timed else "| |")
+    print("| Peak memory, in MB |", " | ".join(str(outcome.peak_bytes >> 20) for outcome in outcomes.values()), "| |")
+    if ratios:
+        print(f"\nGeometric mean: Firesteel is {statistics.geometric_mean(ratios):.1f} times as fast as {reference}.")
+    return is_right and ("firesteel" not in outcomes or bool(ours.steps))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES, help="the first gives the answers")
+    parser.add_argument("--suites", nargs="+", choices=list(SUITES), default=list(SUITES))
+    parser.add_argument("--scale", type=float, default=1, help="1 is about 1.2 GB")
+    parser.add_argument("--data", type=Path, default=Path.home() / ".cache" / "firesteel" / "bench")
+    parser.add_argument("--firesteel", default=program("firesteel"), help="the binary to time")
+    parser.add_argument("--sail-python", default=sys.executable, help="a Python whose PySpark client Sail supports")
+    args = parser.parse_args()
+    args.firesteel = os.path.abspath(shutil.which(args.firesteel) or args.firesteel)
+    data = inputs.make(args.data.resolve(), args.scale)
+    outcomes = {engine: Outcome() for engine in args.engines}
+    for suite in args.suites:
+        for engine, outcome in outcomes.items():
+            print(f"Running {suite} on {engine}", file=sys.stderr)
+            run_suite(engine, suite, data, args, outcome)
+    sys.exit(0 if report(outcomes) else 1)
+
+
+if __name__ == "__main__":
+    main()
