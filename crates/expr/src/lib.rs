@@ -17,6 +17,7 @@ mod random;
 mod signature;
 pub mod text;
 mod tree;
+pub mod variant;
 
 pub use cast::{CastMode, Caster, can_cast, can_up_cast, cast, store_cast};
 pub use coerce::{Param, Widening, common_type, is_atomic, wider_type};

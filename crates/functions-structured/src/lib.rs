@@ -1,5 +1,20 @@
 //! JSON, CSV, XML and VARIANT: functions, and the codecs that files share.
+//!
+//! A [`Codec`] turns records into columns and back. It knows nothing of files: its caller finds the lines.
+
+mod codec;
+mod columns;
+mod csv;
+mod json;
+mod options;
+mod records;
+mod scalars;
+
+pub use codec::{Codec, Decoder, Inference};
+pub use csv::Csv;
+pub use json::Json;
+pub use options::Options;
 
 pub fn definitions() -> Vec<firesteel_expr::Definition> {
-    Vec::new()
+    [records::definitions()].into_iter().flatten().collect()
 }

@@ -11,6 +11,7 @@ use firesteel_types::{Error, Result, Value, Zone, error, internal};
 use super::{CastMode, numbers};
 use crate::kernel::{Lists, collect_written, field_of, map_array, retype};
 use crate::text::{self, Style};
+use crate::variant::{from_variants, to_variants};
 use crate::{calendar, decimal};
 
 #[derive(Clone, Debug)]
@@ -38,7 +39,10 @@ impl Caster {
                     |at: usize| self.cast(&field_of(array.as_struct(), at)?, &from[at].data_type, &to[at].data_type);
                 struct_array((0..to.len()).map(field).collect::<Result<_>>()?, array.nulls().cloned(), array.len())
             }
-            (Variant, _) | (_, Variant) => Err(firesteel_types::unsupported!("casts of VARIANT")),
+            (Variant, _) => {
+                from_variants(array, to, self.mode != CastMode::Try, &self.zone, |_, whole| Ok(Some(whole)))
+            }
+            (_, Variant) => to_variants(array, from),
             _ => {
                 let result = retype(self.convert(array, from, to)?, &to.to_arrow())?;
                 if result.null_count() > array.null_count() {

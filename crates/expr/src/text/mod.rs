@@ -27,3 +27,19 @@ pub fn trim(text: &str) -> &str {
         _ => text.trim_matches(|c: char| c <= ' ' || c == '\x7F'),
     }
 }
+
+/// In quotes, with the escapes that JSON needs.
+pub fn write_json_string(text: &str, out: &mut String) {
+    out.push('"');
+    let mut done = 0;
+    for (at, byte) in text.bytes().enumerate().filter(|(_, byte)| matches!(byte, ..0x20 | b'"' | b'\\')) {
+        out.push_str(&text[done..at]);
+        done = at + 1;
+        match b"\"\\\x08\x0C\n\r\t".iter().position(|known| *known == byte) {
+            Some(index) => out.extend(['\\', char::from(b"\"\\bfnrt"[index])]),
+            None => out.push_str(&format!("\\u{byte:04X}")),
+        }
+    }
+    out.push_str(&text[done..]);
+    out.push('"');
+}

@@ -92,7 +92,19 @@ fn print_present<'a>(
         DataType::CalendarInterval => each(array, |interval: IntervalMonthDayNano, out| {
             write_calendar_interval(interval.months, interval.days, interval.nanoseconds, out);
         }),
-        DataType::Variant => Err(firesteel_types::unsupported!("printing a VARIANT")),
+        DataType::Variant => {
+            let views = crate::variant::Views::of(array);
+            let json = |row: usize| {
+                let mut json = String::new();
+                array
+                    .is_valid(row)
+                    .then(|| views.at(row).decode()?.write_json(zone, &mut json))
+                    .transpose()
+                    .map(|_| json)
+            };
+            let texts = (0..array.len()).map(json).collect::<Result<Vec<_>>>()?;
+            Ok(Box::new(move |row, out| out.push_str(&texts[row])))
+        }
         DataType::Array(element, _) => {
             let list = array.as_list::<i32>();
             let print = printer(list.values(), element, style, zone)?;
