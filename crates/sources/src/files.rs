@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, UInt32Array};
+use firesteel_functions_structured::Options;
 use firesteel_logical::{ColumnStatistics, Source, Statistics};
 use firesteel_operators::{Bounds, Reader, Runtime, Scannable, Splits, Stored};
 use firesteel_types::arrow::array_of;
@@ -16,7 +17,6 @@ use itertools::Itertools;
 
 use crate::format::{Format, Piece, in_parallel, while_reading};
 use crate::listing::DataFile;
-use crate::options::Options;
 
 /// What Spark reckons that opening a file costs, in bytes read.
 const OPEN_COST: u64 = 4 << 20;

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
+use firesteel_functions_structured::Options;
 use firesteel_operators::{Bounds, Reader};
 use firesteel_types::{DataType, Error, ErrorClass, Field, Result, Settings, error, internal, unsupported};
 
 use crate::listing::DataFile;
-use crate::options::Options;
 
 /// A part of a file that one core reads.
 #[derive(Clone, Debug)]

@@ -6,7 +6,6 @@ mod files;
 mod format;
 mod listing;
 mod open;
-mod options;
 mod parquet;
 mod partitions;
 mod strings;

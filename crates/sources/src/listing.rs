@@ -4,10 +4,9 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use firesteel_functions_structured::Options;
 use firesteel_types::{Error, Result, Zone, bail, error, unsupported};
 use globset::{GlobBuilder, GlobMatcher};
-
-use crate::options::Options;
 
 /// Deeper than this, a folder is taken to be a loop of links.
 const MOST_DEPTH: usize = 64;

@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use firesteel_functions_structured::Options;
 use firesteel_logical::Source;
 use firesteel_operators::{Runtime, Table};
 use firesteel_types::{Field, Result, Settings, bail, error};
@@ -11,7 +12,6 @@ use firesteel_types::{Field, Result, Settings, bail, error};
 use crate::files::{Files, Tolerance};
 use crate::format::{check_names, check_types, format_of};
 use crate::listing::{Listing, expand, local_path};
-use crate::options::Options;
 use crate::partitions::Partitioning;
 
 #[derive(Clone, Debug, Default)]

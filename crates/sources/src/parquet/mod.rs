@@ -12,6 +12,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
+use firesteel_functions_structured::Options;
 use firesteel_operators::{Bounds, Reader};
 use firesteel_types::{DataType, Error, Field, Result, Settings, error, unsupported};
 use parquet::basic::Compression;
@@ -20,7 +21,6 @@ use parquet::file::metadata::RowGroupMetaData;
 
 use crate::format::{Format, Piece, Writer, in_parallel};
 use crate::listing::DataFile;
-use crate::options::Options;
 use footer::Footer;
 
 #[derive(Debug)]

@@ -4,6 +4,7 @@
 mod codec;
 mod lines;
 mod plain;
+mod records;
 
 use std::fmt::Debug;
 use std::io::Write;
@@ -12,14 +13,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use bytes::Bytes;
+use firesteel_functions_structured::{Csv, Json, Options};
 use firesteel_operators::{BATCH_ROWS, Reader, Stored};
-use firesteel_types::{DataType, Field, Result, Settings, bail, unsupported};
+use firesteel_types::{DataType, Field, Result, Settings, bail};
 
 use crate::format::{Format, Piece, Writer};
 use crate::listing::DataFile;
-use crate::options::Options;
 use codec::{Charset, Codec, Sink};
 use lines::{Blocks, Separator};
+use records::Records;
 
 const PIECE_BYTES: u64 = 16 << 20;
 /// For estimates of rows.
@@ -55,10 +57,19 @@ pub(crate) struct TextFormat {
 
 impl TextFormat {
     pub fn new(name: &'static str, options: &Options, settings: &Settings) -> Result<Self> {
-        let _ = settings;
         let (dialect, whole): (Box<dyn Dialect>, _) = match name {
             "text" => (Box::new(plain::Plain), "wholetext"),
-            _ => return Err(unsupported!("the format `{name}`")),
+            "json" => (
+                Box::new(Records { codec: Arc::new(Json::new(options, settings)?), nests: true, checks_header: false }),
+                "multiLine",
+            ),
+            _ => {
+                let checks_header = options.flag("enforceSchema")? == Some(false);
+                (
+                    Box::new(Records { codec: Arc::new(Csv::new(options, settings)?), nests: false, checks_header }),
+                    "multiLine",
+                )
+            }
         };
         let line_end = options.get("lineSep");
         let separator = match line_end {
@@ -82,8 +93,8 @@ impl TextFormat {
         self.compression.as_deref().map_or(Ok(Codec::None), Codec::named)
     }
 
-    fn blocks(&self, file: &DataFile, piece: &Piece) -> Result<Blocks> {
-        Blocks::open(file, &piece.range, &self.separator, self.charset)
+    fn blocks(&self, file: &DataFile, range: &Range<u64>) -> Result<Blocks> {
+        Blocks::open(file, range, &self.separator, self.charset)
     }
 }
 
@@ -126,7 +137,7 @@ impl Format for TextFormat {
     ) -> Result<Box<dyn Reader>> {
         Ok(Box::new(TextReader {
             decode: self.dialect.decoder(self, fields, wanted, piece.range.start == 0)?,
-            blocks: self.blocks(file, piece)?,
+            blocks: self.blocks(file, &piece.range)?,
             wanted: wanted.to_vec(),
             estimate: piece.rows,
             decoded: (0, Vec::new()),

@@ -14,7 +14,7 @@ use crate::strings::Views;
 #[derive(Debug)]
 pub(super) struct Plain;
 
-pub(super) fn lines_of(block: &Bytes, separator: &Separator) -> StringViewArray {
+fn lines_of(block: &Bytes, separator: &Separator) -> StringViewArray {
     let mut views = Views::new(block.clone(), block.len() / LINE_BYTES as usize);
     separator.each_line(block, |line| views.push(line));
     views.into_strings()

@@ -6,6 +6,7 @@ mod task;
 
 use std::sync::Arc;
 
+use firesteel_functions_structured::Options;
 use firesteel_logical::Logical;
 use firesteel_operators::{Observation, Partitions, Runtime};
 use firesteel_types::{DataType, Field, Result, Settings, bail, error};
@@ -14,7 +15,6 @@ use itertools::Itertools;
 
 use crate::format::{check_names, check_types, format_of};
 use crate::listing::local_path;
-use crate::options::Options;
 use staging::{Replace, Staging};
 use task::{Job, Task};
 
