@@ -7,8 +7,11 @@ mod columns;
 mod csv;
 mod json;
 mod options;
+mod paths;
 mod records;
 mod scalars;
+mod variants;
+mod xml;
 
 pub use codec::{Codec, Decoder, Inference};
 pub use csv::Csv;
@@ -16,5 +19,8 @@ pub use json::Json;
 pub use options::Options;
 
 pub fn definitions() -> Vec<firesteel_expr::Definition> {
-    [records::definitions()].into_iter().flatten().collect()
+    [paths::definitions(), records::definitions(), variants::definitions(), xml::definitions()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
