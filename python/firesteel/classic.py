@@ -11,11 +11,14 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-import pyspark
+import pyspark.sql.context
 from pyspark.conf import SparkConf
 from pyspark.sql.session import SparkSession
 
-from firesteel.context import SparkContext, SparkFiles, submitted_settings
+from firesteel.context import SparkContext, SQLContext, submitted_settings
+from firesteel.quick_import import import_client
+from firesteel.rdd import RDD, BoundedFloat, Partitioner, portable_hash
+from firesteel.shared import Broadcast, SparkFiles
 
 
 def install() -> None:
@@ -24,18 +27,22 @@ def install() -> None:
     os.environ["PYSPARK_VALIDATE_COLUMN_NAME_LEGACY"] = "1"
     _supply("context", SparkContext)
     _supply("files", SparkFiles)
+    _supply("broadcast", Broadcast)
+    _supply("rdd", RDD, BoundedFloat, Partitioner, portable_hash)
+    for holder in (pyspark, pyspark.sql, pyspark.sql.context):
+        vars(holder).update(SQLContext=SQLContext, HiveContext=SQLContext)
     builder: Any = SparkSession.Builder
     builder.getOrCreate = _unless_remote(builder.getOrCreate, _get_or_create)
     builder.create = _unless_remote(getattr(builder, "create", builder.getOrCreate), _create)
-    SparkSession.__new__ = staticmethod(lambda *args, **kwargs: _get_or_create({}))  # type: ignore[method-assign, assignment]
+    SparkSession.__new__ = staticmethod(lambda *args, **kwargs: _get_or_create({}))  # type: ignore[method-assign]
     _load_submitted_settings_into_confs()
 
 
-def _supply(module_name: str, supplied: type) -> None:
+def _supply(module_name: str, *supplied: Any) -> None:
     module = sys.modules.setdefault(f"pyspark.{module_name}", ModuleType(f"pyspark.{module_name}"))
     setattr(pyspark, module_name, module)
     for holder in (module, pyspark):
-        setattr(holder, supplied.__name__, supplied)
+        vars(holder).update({thing.__name__: thing for thing in supplied})
 
 
 def _unless_remote(original: Callable[[Any], Any], embedded: Callable[[dict[str, str]], Any]) -> Callable[[Any], Any]:
@@ -53,22 +60,24 @@ def _unless_remote(original: Callable[[Any], Any], embedded: Callable[[dict[str,
     return build
 
 
-def _get_or_create(options: dict[str, str]) -> Any:
-    from firesteel.embedded import Session
+def _session_class() -> Any:
+    import_client()
+    from firesteel import spark_session
 
+    return spark_session.SparkSession
+
+
+def _get_or_create(options: dict[str, str]) -> Any:
     with SparkContext._lock:
-        known = (Session.getActiveSession(), Session._default_session)
-        session = next((it for it in known if isinstance(it, Session) and not it.is_stopped), None)
+        kind = _session_class()
+        known = (kind.getActiveSession(), kind._default_session)
+        session = next((it for it in known if isinstance(it, kind) and not it.is_stopped), None)
         return _configure(session, options) if session else _create(options)
 
 
 def _create(options: dict[str, str]) -> Any:
-    from firesteel.embedded import ConnectSession, Session
-
-    session = Session(SparkContext.getOrCreate(SparkConf().setAll(list(options.items()))))
-    # A session that another thread stopped is still this thread's active one.
-    ConnectSession._active_session.session = session
-    ConnectSession._set_default_and_active_session(session)
+    session = _session_class()(SparkContext.getOrCreate(SparkConf().setAll(list(options.items()))))
+    session.activate()
     return _configure(session, options)
 
 

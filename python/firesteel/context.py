@@ -1,4 +1,4 @@
-"""`SparkContext` and `SparkFiles` without a JVM. The context owns the engine, as the classic one owns the JVM."""
+"""`SparkContext` and its kin without a JVM. The context owns the engine, as the classic one owns the JVM."""
 
 from __future__ import annotations
 
@@ -6,25 +6,29 @@ import atexit
 import getpass
 import json
 import os
+import shutil
 import sys
+import tempfile
 import threading
 import time
 import weakref
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import pyspark.sql
+from pyspark.accumulators import AddingAccumulatorParam
 from pyspark.conf import SparkConf
 
+from firesteel import jvm
 from firesteel.engine import Engine
+from firesteel.rdd.sources import Sources
+from firesteel.shared import FILES_SETTING, PATH_SETTING, Accumulator, Broadcast, SparkFiles
 
 if TYPE_CHECKING:
-    from firesteel.embedded import Session
+    from firesteel.spark_session import SparkSession
 
 _LOG_LEVELS = {"ALL", "DEBUG", "ERROR", "FATAL", "INFO", "OFF", "TRACE", "WARN"}
-_RDD_METHODS = {
-    *("accumulator", "binaryFiles", "binaryRecords", "broadcast", "emptyRDD", "parallelize", "pickleFile"),
-    *("range", "runJob", "sequenceFile", "textFile", "union", "wholeTextFiles"),
-}
 
 
 def submitted_settings() -> dict[str, str]:
@@ -32,12 +36,11 @@ def submitted_settings() -> dict[str, str]:
     return dict(json.loads(os.environ.get("FIRESTEEL_SETTINGS", "{}")))
 
 
-class SparkContext:
-    """The parts of the classic context that programs on DataFrames use."""
-
+class SparkContext(Sources):
     _active_spark_context: ClassVar[SparkContext | None] = None
     _lock = threading.RLock()
-    _gateway = _jvm = None
+    _gateway = None
+    _jvm: Any = None
     uiWebUrl = None
 
     def __init__(
@@ -57,13 +60,15 @@ class SparkContext:
         self._settings.update(conf.getAll() if conf else ())
         self._settings.update((key, value) for key, value in given.items() if value)
         self.master, self.appName = self._settings["spark.master"], self._settings["spark.app.name"]
-        self.sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+        self.sessions: weakref.WeakSet[SparkSession] = weakref.WeakSet()
         self._checkpoint_folder: str | None = None
         self._thread = threading.local()
         with SparkContext._lock:
             if SparkContext._active_spark_context is not None:
                 raise ValueError("Cannot run multiple SparkContexts at once. Stop the other, or use getOrCreate.")
-            self.engine = Engine(self._settings)
+            self.engine = Engine(
+                {"spark.pyspark.python": os.environ.get("PYSPARK_PYTHON") or sys.executable, **self._settings}
+            )
             SparkContext._active_spark_context = self
         atexit.register(self.engine.stop)
         self.version = self.engine.version
@@ -71,6 +76,9 @@ class SparkContext:
         self.defaultMinPartitions = min(self.defaultParallelism, 2)
         self.files_folder = Path(self.engine.socket).with_name("files")
         self.files_folder.mkdir()
+        SparkFiles._root = str(self.files_folder)
+        hadoop = jvm.Configuration()
+        self._jvm, self._jsc = jvm.Package(), SimpleNamespace(hadoopConfiguration=lambda: hadoop)
         for path in filter(None, self._settings.get("spark.files", "").split(",")):
             self.addFile(path)
         for path in pyFiles or ():
@@ -100,10 +108,34 @@ class SparkContext:
         return f"<SparkContext master={self.master} appName={self.appName}>"
 
     def __getattr__(self, name: str) -> Any:
-        if name in _RDD_METHODS:
+        if name.startswith(("hadoop", "newAPIHadoop")) or name in ("sequenceFile", "statusTracker"):
             raise NotImplementedError(f"[UNSUPPORTED_FEATURE] Firesteel does not support SparkContext.{name}.")
         hint = " Firesteel has no JVM." if name.startswith("_j") else ""
         raise AttributeError(f"'SparkContext' object has no attribute '{name}'.{hint}")
+
+    def __reduce__(self) -> Any:
+        raise RuntimeError(
+            "[CONTEXT_ONLY_VALID_ON_DRIVER] A function that runs in a worker cannot use the SparkContext."
+        )
+
+    def session(self) -> Any:
+        """The session that RDDs run in."""
+        return pyspark.sql.SparkSession.getActiveSession() or pyspark.sql.SparkSession.builder.getOrCreate()
+
+    def worker_settings(self) -> dict[str, str]:
+        return {FILES_SETTING: str(self.files_folder), PATH_SETTING: os.pathsep.join(map(os.path.abspath, sys.path))}
+
+    def private_folder(self) -> str:
+        """A new folder that goes when the engine stops."""
+        return tempfile.mkdtemp(dir=self.files_folder.parent)
+
+    def broadcast(self, value: Any) -> Broadcast:
+        return Broadcast._of(value, self.files_folder.parent)
+
+    def accumulator(self, value: Any, accum_param: Any = None) -> Accumulator:
+        if accum_param is None and not isinstance(value, int | float | complex):
+            raise TypeError(f"There is no default accumulator param for a {type(value).__name__}.")
+        return Accumulator(self.private_folder(), value, accum_param or AddingAccumulatorParam(type(value)()))
 
     def getConf(self) -> SparkConf:
         return SparkConf().setAll(list(self._settings.items()))
@@ -146,6 +178,21 @@ class SparkContext:
         for session in list(self.sessions):
             session.interruptTag(_group_tag(groupId))
 
+    def addJobTag(self, tag: str) -> None:
+        self.session().addTag(tag)
+
+    def removeJobTag(self, tag: str) -> None:
+        self.session().removeTag(tag)
+
+    def getJobTags(self) -> set[str]:
+        return set(self.session().getTags())
+
+    def clearJobTags(self) -> None:
+        self.session().clearTags()
+
+    def cancelJobsWithTag(self, tag: str) -> None:
+        self.session().interruptTag(tag)
+
     def cancelAllJobs(self) -> None:
         for session in list(self.sessions):
             session.interruptAll()
@@ -157,6 +204,10 @@ class SparkContext:
         if not link.is_symlink():
             link.symlink_to(source)
 
+    def addArchive(self, path: str) -> None:
+        location, _, alias = path.removeprefix("file://").partition("#")
+        shutil.unpack_archive(location, self.files_folder / Path(alias or location).name)
+
     def addPyFile(self, path: str) -> None:
         self.addFile(path)
         sys.path.insert(1, str(self.files_folder if path.endswith(".py") else self.files_folder / Path(path).name))
@@ -167,13 +218,19 @@ def _group_tag(group: str) -> str:
     return "group-" + group.encode().hex()
 
 
-class SparkFiles:
-    """Finds the files of `--files` and `SparkContext.addFile`."""
+class SQLContext:
+    """The way in that came before sessions. It is the active session, with a few older names."""
+
+    def __init__(self, sparkContext: SparkContext, sparkSession: SparkSession | None = None) -> None:
+        self.sparkSession = sparkSession or pyspark.sql.SparkSession.builder.getOrCreate()
+        self.setConf, self.getConf = self.sparkSession.conf.set, self.sparkSession.conf.get
 
     @classmethod
-    def getRootDirectory(cls) -> str:
-        return str(SparkContext.getOrCreate().files_folder)
+    def getOrCreate(cls, sc: SparkContext) -> SQLContext:
+        return cls(sc)
 
-    @classmethod
-    def get(cls, filename: str) -> str:
-        return os.path.join(cls.getRootDirectory(), filename)
+    def registerDataFrameAsTable(self, df: pyspark.sql.DataFrame, tableName: str) -> None:
+        df.createOrReplaceTempView(tableName)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.sparkSession, name)

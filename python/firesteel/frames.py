@@ -18,7 +18,6 @@ from firesteel.client import Client, unused_plans
 
 # Plans that the client makes only to run them at once, or that already name something kept.
 _LAZY_PLANS = {"ShowString", "HtmlString", "CachedRemoteRelation", "StatCov", "StatCorr", "StatApproxQuantile"}
-_LAZY_RELATIONS = {"catalog"}
 
 # Marks, in a request's bytes, a column of an outer query that has not been written yet.
 _OUTER_MARK = "firesteel.outer"
@@ -53,10 +52,12 @@ class Retained(plan.LogicalPlan):
         release(self._id)
 
 
-def _retain(original: plan.LogicalPlan, client: Client) -> plan.LogicalPlan:
-    relation = original.plan(client)
-    if relation.WhichOneof("rel_type") in _LAZY_RELATIONS:
+def _retain(original: plan.LogicalPlan, session: Any) -> plan.LogicalPlan:
+    client = getattr(session, "_client", None)
+    if not isinstance(client, Client) or isinstance(original, Retained) or type(original).__name__ in _LAZY_PLANS:
         return original
+    relation = original.plan(client)
+    relation.common.plan_id = original._plan_id
     try:
         client.retain(relation)
     except AnalysisException:
@@ -72,15 +73,33 @@ def _outer(column: Any) -> Any:
     return Column(expression)
 
 
+def _allow_frames_of_other_sessions() -> None:
+    check: Any = getattr(DataFrame, "_check_same_session", None)
+
+    def check_unless_retained(self: Any, other: Any) -> Any:
+        return other if isinstance(getattr(other, "_plan", None), Retained) else check(self, other)
+
+    DataFrame._check_same_session = check_unless_retained  # type: ignore[method-assign]
+
+
+def _retain_each_new_frame() -> None:
+    frame: Any = DataFrame
+    make = frame.__init__
+
+    def make_eagerly(self: Any, plan: Any, session: Any) -> None:
+        # PySpark 4.0 initializes each frame twice.
+        if "_plan" not in vars(self):
+            make(self, _retain(plan, session), session)
+
+    # PySpark 3.5 gives a frame its plan afterwards.
+    if with_plan := getattr(frame, "withPlan", None):
+        frame.withPlan = staticmethod(lambda plan, session: with_plan(_retain(plan, session), session))
+    else:
+        frame.__init__ = make_eagerly
+
+
 def install() -> None:
-    make = DataFrame.__init__
-
-    def make_eagerly(self: Any, plan: Any, session: Any, *args: Any, **kwargs: Any) -> None:
-        is_new = plan is not None and not isinstance(plan, Retained) and type(plan).__name__ not in _LAZY_PLANS
-        if is_new and isinstance(getattr(session, "_client", None), Client):
-            plan = _retain(plan, session._client)
-        make(self, plan, session, *args, **kwargs)
-
-    DataFrame.__init__ = make_eagerly  # type: ignore[method-assign]
+    _retain_each_new_frame()
+    _allow_frames_of_other_sessions()
     if hasattr(Column, "outer"):
         Column.outer = _outer  # type: ignore[method-assign, assignment]

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use firesteel_logical::{Logical, Source};
-use firesteel_plan::{Expr, Files, Options, Plan};
+use firesteel_logical::{Logical, Routine, Source};
+use firesteel_plan::{Expr, Files, Options, Plan, PythonFunction};
 use firesteel_types::{DataType, Field, Literal, Result, Settings};
 
 use crate::Relation;
@@ -19,6 +19,12 @@ pub trait Environment {
 
     /// Optimizes and runs a plan whose result is small, such as a pivot's values.
     fn collect(&self, plan: &Logical) -> Result<Vec<RecordBatch>>;
+
+    /// Prepares a Python function to take and give batches with these fields.
+    fn routine(&self, function: &PythonFunction, input: &[Field], output: &[Field]) -> Result<Arc<dyn Routine>>;
+
+    /// A Python function that was registered under this lower-case name. It hides a built-in one.
+    fn python_function(&self, name: &str) -> Option<Arc<PythonFunction>>;
 
     fn current_database(&self) -> String;
 

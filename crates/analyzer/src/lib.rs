@@ -9,6 +9,7 @@ mod environment;
 mod expression;
 mod hoisted;
 mod level;
+mod python;
 mod query;
 mod relation;
 

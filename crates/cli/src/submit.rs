@@ -4,25 +4,13 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
 use clap::Args;
 use firesteel_types::{Result, bail, error, unsupported};
+use firesteel_workers::{choose_python, python_command};
 
 use crate::settings::SettingFlags;
-
-/// The first argument is the package that was installed with this program, for a Python that lacks it.
-const BOOTSTRAP: &str = "\
-import sys
-package = sys.argv.pop(1)
-if package and 'firesteel' not in sys.modules:
-    from importlib import util
-    spec = util.spec_from_file_location('firesteel', package)
-    sys.modules['firesteel'] = util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules['firesteel'])
-from firesteel.submit import main
-main()";
 
 #[derive(Args)]
 pub(crate) struct Submit {
@@ -74,14 +62,10 @@ impl Submit {
         let binary = std::env::current_exe()?;
         let by_setting =
             ["spark.pyspark.driver.python", "spark.pyspark.python"].map(|key| settings.get(key).map(OsString::from));
-        let by_variable =
-            ["PYSPARK_DRIVER_PYTHON", "PYSPARK_PYTHON"].map(|name| std::env::var_os(name).filter(|it| !it.is_empty()));
-        let beside = Some(binary.with_file_name("python3")).filter(|python| python.exists()).map(OsString::from);
-        let python =
-            by_setting.into_iter().chain(by_variable).chain([beside]).flatten().next().unwrap_or("python3".into());
+        let python = choose_python(by_setting.into_iter().chain([std::env::var_os("PYSPARK_DRIVER_PYTHON")]));
 
-        let mut command = Command::new(&python);
-        command.args(["-c", BOOTSTRAP]).arg(installed_package(&binary).unwrap_or_default()).args(&self.program);
+        let mut command = python_command(&python, "firesteel.submit");
+        command.args(&self.program);
         command.env("FIRESTEEL_BINARY", &binary).env("FIRESTEEL_SETTINGS", serde_json::json!(settings).to_string());
         let failure = command.envs(self.remote.map(|url| ("SPARK_REMOTE", url))).exec();
         Err(error!(
@@ -91,12 +75,4 @@ impl Submit {
             python.display()
         ))
     }
-}
-
-fn installed_package(binary: &Path) -> Option<PathBuf> {
-    let versions = std::fs::read_dir(binary.parent()?.with_file_name("lib")).ok()?;
-    versions
-        .flatten()
-        .map(|version| version.path().join("site-packages/firesteel/__init__.py"))
-        .find(|file| file.is_file())
 }

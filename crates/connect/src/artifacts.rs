@@ -1,4 +1,4 @@
-//! Artifacts: the blobs in which a client sends a large local DataFrame.
+//! Artifacts: the blobs in which a client sends a large local DataFrame, and files for its Python functions.
 
 use firesteel_types::{Result, bail, unsupported};
 
@@ -42,13 +42,16 @@ impl Service {
         caller.job().check()?;
         let mut summaries = Vec::new();
         for (name, chunks) in uploads {
-            if !name.starts_with("cache/") {
-                return Err(unsupported!("artifacts of code or files, such as {name}"));
-            }
+            let Some((kind @ ("cache" | "pyfiles" | "files"), file)) = name.split_once('/') else {
+                return Err(unsupported!("jars and archives as artifacts, such as {name}"));
+            };
             let intact = chunks.iter().all(|chunk| i64::from(crc32fast::hash(&chunk.data)) == chunk.crc);
             if intact {
-                let data = chunks.into_iter().map(|chunk| chunk.data).collect::<Vec<_>>().concat().into();
-                client.artifacts.lock().insert(name.clone(), data);
+                let data = chunks.into_iter().map(|chunk| chunk.data).collect::<Vec<_>>().concat();
+                match kind {
+                    "cache" => drop(client.artifacts.lock().insert(name.clone(), data.into())),
+                    _ => client.session.add_file(file, &data)?,
+                }
             }
             summaries.push(ArtifactSummary { name, is_crc_successful: intact });
         }

@@ -40,11 +40,9 @@ impl Converter<'_> {
             CommandType::GetResourcesCommand(_) => {
                 return Ok(Some(ResponseType::GetResourcesCommandResult(Default::default())));
             }
-            CommandType::RegisterFunction(_)
-            | CommandType::RegisterTableFunction(_)
-            | CommandType::RegisterDataSource(_) => {
-                return Err(unsupported!("functions and data sources written in Python, Scala or Java"));
-            }
+            CommandType::RegisterFunction(it) => self.session.register_python(self.python_function(Some(it))?.0),
+            CommandType::RegisterTableFunction(it) => self.session.register_python(self.python_table(it)?.0),
+            CommandType::RegisterDataSource(_) => return Err(unsupported!("data sources written in Python")),
             CommandType::WriteStreamOperationStart(_)
             | CommandType::StreamingQueryCommand(_)
             | CommandType::StreamingQueryManagerCommand(_)
@@ -86,11 +84,9 @@ impl Converter<'_> {
     }
 
     fn write(&mut self, request: proto::WriteOperation) -> Result<()> {
-        if request.bucket_by.is_some()
-            || !request.sort_column_names.is_empty()
-            || !request.clustering_columns.is_empty()
-        {
-            return Err(unsupported!("bucketBy, sortBy and clusterBy"));
+        let has_layout = request.bucket_by.is_some() || !request.clustering_columns.is_empty();
+        if has_layout && !matches!(request.save_type, Some(SaveType::Table(_))) {
+            return Err(unsupported!("bucketBy and clusterBy outside a table"));
         }
         let mode = match request.mode() {
             write_operation::SaveMode::Append => SaveMode::Append,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use firesteel_analyzer::Relation;
 use firesteel_blocks::{BlockStore, Dataset, StorageLevel};
-use firesteel_logical::{CacheKey, Fingerprint, Source};
+use firesteel_logical::{CacheKey, Fingerprint, Logical, Source};
 use firesteel_operators::Runtime;
 use firesteel_optimizer::Caches;
 use firesteel_plan::{Expr, Grouping, PlanKind};
@@ -64,9 +64,15 @@ impl Frame {
         &self.session.engine().cache
     }
 
+    /// A table that can no longer be read fails the query that reads it, and not a question about the cache.
+    fn current_plan(&self) -> Logical {
+        let (plan, engine) = (self.relation.plan(), self.session.engine());
+        engine.table_scans.refresh(&plan, &engine.runtime).unwrap_or(plan)
+    }
+
     /// Keeps each partition when it is first computed. A frame that is already kept stays at its level.
     pub fn persist(&self, level: StorageLevel) -> Result<()> {
-        let plan = self.relation.plan();
+        let plan = self.current_plan();
         if self.storage_level().is_none() {
             let dataset = self.cache().store.persist(self.session.optimize(&plan)?, self.fields(), level);
             let roots =
@@ -77,12 +83,12 @@ impl Frame {
     }
 
     pub fn unpersist(&self) {
-        let own = self.relation.plan().cache_key();
+        let own = self.current_plan().cache_key();
         self.cache().release(|key, _| *key == own);
     }
 
     pub fn storage_level(&self) -> Option<StorageLevel> {
-        self.cache().entries.read().get(&self.relation.plan().cache_key()).map(|entry| entry.dataset.level())
+        self.cache().entries.read().get(&self.current_plan().cache_key()).map(|entry| entry.dataset.level())
     }
 
     /// The same rows without the plan that gave them, kept for as long as something reads them.

@@ -1,7 +1,7 @@
 //! What all sessions share: the runtime, the catalog, cached data and global views.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,9 +13,10 @@ use parking_lot::RwLock;
 use crate::Session;
 use crate::cache::Cache;
 use crate::session::View;
+use crate::table_scans::TableScans;
 
 /// Settings that would change answers, by prefix, with the value that changes nothing. Those that the engine honours
-/// have a default, and are not refused.
+/// have a default, and are not refused. Nor is `CORRECTED`, by which a policy asks for no legacy.
 const UNHONOURED: &[(&str, &str)] = &[
     ("spark.sql.ansi.", "false"),
     ("spark.sql.catalog.", ""),
@@ -37,7 +38,16 @@ pub(crate) struct Shared {
     pub settings: Arc<Settings>,
     pub catalog: Catalog,
     pub cache: Cache,
+    pub table_scans: TableScans,
     pub global_views: RwLock<BTreeMap<String, Arc<View>>>,
+}
+
+impl Shared {
+    /// Whatever was read from this path is read again.
+    pub fn files_changed(&self, path: &Path) {
+        self.cache.invalidate(path);
+        self.table_scans.invalidate(path);
+    }
 }
 
 impl Engine {
@@ -60,6 +70,7 @@ impl Engine {
             settings: Arc::new(settings),
             catalog,
             cache,
+            table_scans: TableScans::default(),
             global_views: RwLock::default(),
         })))
     }
@@ -89,7 +100,7 @@ impl Engine {
 pub(crate) fn apply_setting(settings: &mut Settings, key: &str, value: &str) -> Result<()> {
     let changes_answers =
         |(prefix, harmless): &(&str, &str)| key.starts_with(prefix) && !value.eq_ignore_ascii_case(harmless);
-    if UNHONOURED.iter().any(changes_answers) && !Settings::is_known(key) {
+    if UNHONOURED.iter().any(changes_answers) && !Settings::is_known(key) && !value.eq_ignore_ascii_case("CORRECTED") {
         return Err(unsupported!("the setting {key}={value}"));
     }
     settings.set(key, value)

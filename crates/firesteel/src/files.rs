@@ -41,7 +41,7 @@ impl Session {
         storage: &Storage,
         fields: &[Field],
         options: &Options,
-        settings: &Settings,
+        settings: &Arc<Settings>,
     ) -> Result<Relation> {
         let request = Open {
             format: storage.format.clone(),
@@ -50,7 +50,7 @@ impl Session {
             schema: Some(fields.to_vec()),
             is_table: true,
         };
-        firesteel_sources::open(&request, settings, &self.engine().runtime).map(Relation::scan)
+        self.engine().table_scans.open(request, settings, &self.engine().runtime).map(Relation::scan)
     }
 }
 
@@ -71,7 +71,7 @@ impl Frame {
         let plan = session.optimize(&self.relation.plan())?;
         let written = session.job.wait(firesteel_sources::write(&plan, &save, &settings, &session.engine().runtime))?;
         session.job.record(written.observations);
-        path.map_or(Ok(()), |path| local_path(&path).map(|folder| session.engine().cache.invalidate(&folder)))
+        path.map_or(Ok(()), |path| local_path(&path).map(|folder| session.engine().files_changed(&folder)))
     }
 
     pub fn input_files(&self) -> Vec<String> {

@@ -12,6 +12,7 @@ use firesteel_types::arrow::{export_batch, export_schema};
 use firesteel_types::{DataType, Field, Result};
 use futures::StreamExt;
 
+use crate::engine::Shared;
 use crate::{Job, Session, contain_panic};
 
 /// It keeps the views and files that it was made from. Each run computes it again, unless it is persisted.
@@ -62,7 +63,8 @@ impl Iterator for Batches {
 
 impl Session {
     pub(crate) fn optimize(&self, plan: &Logical) -> Result<Logical> {
-        contain_panic(|| firesteel_optimizer::optimize(plan, &self.settings(), &self.engine().cache))
+        let Shared { table_scans, runtime, cache, .. } = self.engine();
+        contain_panic(|| firesteel_optimizer::optimize(&table_scans.refresh(plan, runtime)?, &self.settings(), cache))
     }
 
     pub(crate) fn execute(&self, plan: &Logical) -> Result<Running> {
@@ -113,8 +115,14 @@ impl Frame {
         (PlanKind::Rename { input: self.plan(), names }.plan(), columns)
     }
 
+    /// How many partitions users can observe, found without running it.
+    pub fn partition_count(&self) -> Result<usize> {
+        let plan = self.session.optimize(&self.relation.plan())?;
+        Ok(self.session.engine().runtime.prepare(&plan, firesteel_operators::Partitions::Grouped)?.groups().len())
+    }
+
     /// Whether its rows are at hand, with nothing to compute.
     pub fn is_local(&self) -> bool {
-        matches!(self.relation.plan().node(), Node::Values { .. })
+        !self.relation.plan().contains(&mut |plan| !matches!(plan.node(), Node::Values { .. } | Node::Project(_)))
     }
 }

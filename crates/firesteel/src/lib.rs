@@ -17,11 +17,13 @@ mod files;
 mod frame;
 mod job;
 mod listing;
+mod python;
 mod render;
 mod schema;
 mod scope;
 mod session;
 mod statement;
+mod table_scans;
 
 pub use engine::Engine;
 pub use files::Write;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use firesteel_analyzer::{Environment, FunctionBody, Relation, SqlFunction};
 use firesteel_catalog::{Body, SavedText, Table};
-use firesteel_logical::{Logical, Source};
-use firesteel_plan::{Expr, Files, Name, Options, Plan, PlanKind};
+use firesteel_logical::{Logical, Routine, Source};
+use firesteel_plan::{Expr, Files, Name, Options, Plan, PlanKind, PythonFunction};
 use firesteel_types::{Field, Literal, Result, Settings, bail, descend, error};
 
 use crate::schema::default_of;
@@ -257,6 +257,15 @@ impl Environment for Scope<'_> {
 
     fn collect(&self, plan: &Logical) -> Result<Vec<RecordBatch>> {
         self.session.execute(plan)?.collect()
+    }
+
+    fn routine(&self, function: &PythonFunction, input: &[Field], output: &[Field]) -> Result<Arc<dyn Routine>> {
+        Ok(self.session.routine(function, input, output, &self.settings))
+    }
+
+    fn python_function(&self, name: &str) -> Option<Arc<PythonFunction>> {
+        let function = self.session.state.read().python.functions.get(name).filter(|_| self.sees_temporary).cloned();
+        function.inspect(|_| self.note_temporary(name))
     }
 
     fn current_database(&self) -> String {

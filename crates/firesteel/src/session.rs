@@ -35,6 +35,7 @@ pub(crate) struct State {
     pub views: BTreeMap<String, Arc<View>>,
     pub functions: BTreeMap<String, Arc<SqlFunction>>,
     pub variables: BTreeMap<String, Variable>,
+    pub python: crate::python::Python,
 }
 
 /// A temporary view. A DataFrame's is already analyzed, and one made in SQL is analyzed again at each use.
@@ -62,6 +63,7 @@ impl Session {
             views: BTreeMap::new(),
             functions: BTreeMap::new(),
             variables: BTreeMap::new(),
+            python: Default::default(),
         };
         Self { engine, state: Arc::new(RwLock::new(state)), job: Job::default(), frames: None }
     }

@@ -95,6 +95,7 @@ fn hash_shape(node: &Node, state: &mut Bytes) {
         Node::Window { partition, order, calls } => (partition, order, calls).hash(state),
         Node::Sort { keys, global } => (keys, global).hash(state),
         Node::Limit { skip, fetch } => (skip, fetch).hash(state),
+        Node::Call { routine, .. } | Node::MapPartitions { routine, .. } => routine.identity().hash(state),
         Node::Tail(count) => count.hash(state),
         Node::Generate { outer, columns, .. } => (outer, columns).hash(state),
         Node::Repartition { scheme, count } => (scheme, count).hash(state),

@@ -3,12 +3,15 @@
 //! It has no names and no implicit casts. Nothing here knows of SQL text or of how a plan runs.
 
 mod correlation;
+mod display;
 mod fingerprint;
 mod node;
 mod plan;
+mod routine;
 mod source;
 
 pub use fingerprint::{CacheKey, Fingerprint};
 pub use node::*;
 pub use plan::Logical;
+pub use routine::{Routine, RoutineBatches};
 pub use source::{ColumnStatistics, Source, Statistics};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use firesteel_expr::{Column, ColumnId, Expr, SortKey};
 
-use crate::Source;
+use crate::{Routine, Source};
 
 #[derive(Clone, Debug)]
 pub enum Node {
@@ -100,6 +100,17 @@ pub enum Node {
     /// Its input's rows, with columns by position. All nodes with one `id` have the same input, which runs once.
     Shared {
         id: ColumnId,
+        columns: Vec<Column>,
+    },
+    /// Adds a column: the routine gives one value for each row of arguments.
+    Call {
+        routine: Arc<dyn Routine>,
+        args: Vec<Expr>,
+        column: Column,
+    },
+    /// The routine takes each partition that users can observe, with columns by position, and gives any rows.
+    MapPartitions {
+        routine: Arc<dyn Routine>,
         columns: Vec<Column>,
     },
 }
@@ -238,6 +249,7 @@ impl Node {
                     .flat_map(|call| std::iter::once(&mut call.call).chain(&mut call.filter))
                     .for_each(visit);
             }
+            Self::Call { args, .. } => args.iter_mut().for_each(visit),
             Self::Expand { rows, .. } => rows.iter_mut().flatten().for_each(visit),
             Self::Window { partition, order, calls } => {
                 partition.iter_mut().chain(order.iter_mut().map(|key| &mut key.expr)).for_each(&mut *visit);
@@ -252,6 +264,14 @@ impl Node {
                 keys.iter_mut().for_each(|key| visit(&mut key.expr));
             }
             _ => {}
+        }
+    }
+
+    /// Whether two runs over the same input may give different rows.
+    pub fn is_volatile(&self) -> bool {
+        match self {
+            Self::Call { routine, .. } | Self::MapPartitions { routine, .. } if routine.is_volatile() => true,
+            _ => self.exprs().iter().any(Expr::is_volatile),
         }
     }
 
@@ -272,7 +292,7 @@ impl Node {
     pub fn ids_mut(&mut self, visit: &mut dyn FnMut(&mut ColumnId)) {
         match self {
             Self::Scan { fields, .. } => fields.iter_mut().for_each(|(_, column)| visit(&mut column.id)),
-            Self::Range { column, .. } => visit(&mut column.id),
+            Self::Range { column, .. } | Self::Call { column, .. } => visit(&mut column.id),
             Self::Project(outputs) => outputs.iter_mut().for_each(|named| visit(&mut named.id)),
             Self::Join(Join { kind: JoinKind::Mark(id), .. }) => visit(id),
             Self::Aggregate { keys, calls } => {
@@ -281,6 +301,7 @@ impl Node {
             Self::Window { calls, .. } => calls.iter_mut().for_each(|call| visit(&mut call.id)),
             Self::Values { columns, .. }
             | Self::Expand { columns, .. }
+            | Self::MapPartitions { columns, .. }
             | Self::Union(columns)
             | Self::Generate { columns, .. }
             | Self::Recursive { columns, .. }

@@ -62,7 +62,7 @@ impl Logical {
 
     /// Whether two runs may give different rows.
     pub fn is_volatile(&self) -> bool {
-        self.contains(&mut |plan| plan.node().exprs().iter().any(Expr::is_volatile))
+        self.contains(&mut |plan| plan.node().is_volatile())
     }
 
     pub fn node(&self) -> &Node {
@@ -165,9 +165,11 @@ fn columns_of(node: &Node, inputs: &[Logical]) -> Arc<[Column]> {
         Node::Window { calls, .. } => {
             input(0, false).chain(calls.iter().map(|call| result(call.id, &call.call))).collect()
         }
+        Node::Call { column, .. } => input(0, false).chain([column.clone()]).collect(),
         Node::Generate { columns, .. } => input(0, false).chain(columns.iter().cloned()).collect(),
         Node::Values { columns, .. }
         | Node::Expand { columns, .. }
+        | Node::MapPartitions { columns, .. }
         | Node::Union(columns)
         | Node::Recursive { columns, .. }
         | Node::Previous { columns, .. }

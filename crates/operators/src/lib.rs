@@ -21,6 +21,7 @@ mod narrow;
 mod operator;
 mod ordering;
 mod physical;
+mod routine;
 mod runtime;
 mod scan;
 mod sequence;

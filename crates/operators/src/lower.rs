@@ -181,6 +181,13 @@ impl Lowering {
                 let first = self.whole(input, false)?;
                 first.recurse(self.fork(), *id, &plan.inputs()[1], columns, *max_levels, *max_rows)
             }
+            Node::Call { routine, args, column } => {
+                let below = if routine.is_volatile() { demand.clone().observing() } else { demand.clone() };
+                self.input_for(input, below, args)?.call(routine, args, column, &demand.needed)
+            }
+            Node::MapPartitions { routine, columns } => {
+                self.whole(input, true)?.observed().map_partitions(routine, columns)
+            }
             Node::Previous { id, columns } => {
                 let rows = self.previous.get(id).ok_or_else(|| internal!("Nothing feeds the rows of {id}."))?;
                 self.spooled(rows.clone(), columns)

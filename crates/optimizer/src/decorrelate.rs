@@ -72,7 +72,7 @@ impl Optimizer<'_> {
                     outputs.iter().filter(|named| named.expr.as_column() != Some(named.id)).cloned().collect();
                 return Ok(unconditional()?.extend(computed).filter(join.conditions));
             }
-            Node::Filter(_) | Node::Generate { .. } if join.kind == JoinKind::Inner => {
+            Node::Filter(_) | Node::Generate { .. } | Node::Call { .. } if join.kind == JoinKind::Inner => {
                 return Ok(unconditional()?.under(right.node().clone()).filter(join.conditions));
             }
             Node::Aggregate { keys, calls } if keys.is_empty() && join.kind == JoinKind::Inner => {

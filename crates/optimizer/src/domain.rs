@@ -82,6 +82,7 @@ impl Optimizer<'_> {
             | Node::Aggregate { .. }
             | Node::Window { .. }
             | Node::Expand { .. }
+            | Node::Call { .. }
             | Node::Generate { .. } => self.widen_unary(plan, domain),
             _ => Err(unsupported!("outer columns below a sample, a tail or a recursive query")),
         })

@@ -65,11 +65,12 @@ fn at_least(plan: &Logical, needed: &ColumnSet, caches: &dyn Caches) -> Result<L
                 Node::Window { partition: partition.clone(), order: order.clone(), calls }
             }
             Node::Join(join) if adds_nothing(join, &inputs[1], needed) => return at_least(&inputs[0], needed, caches),
+            Node::Call { column, .. } if !needed.contains(&column.id) => return at_least(&inputs[0], needed, caches),
             Node::Union(columns) => {
                 let inputs = inputs.iter().map(|input| exactly(input, &kept(input.columns(), &wanted), caches));
                 return Ok(Logical::new(Node::Union(kept(columns, &wanted)), inputs.collect::<Result<_>>()?));
             }
-            Node::Recursive { .. } | Node::Shared { .. } | Node::Observe { .. } => {
+            Node::Recursive { .. } | Node::Shared { .. } | Node::Observe { .. } | Node::MapPartitions { .. } => {
                 return crate::map_inputs(plan, &mut |input| prune(input, caches));
             }
             other => other.clone(),

@@ -42,9 +42,7 @@ impl Optimizer<'_> {
             Ok(plan.with_inputs(vec![descend(|| self.filtered(&inputs[0], below))?]).filter(above))
         };
         match plan.node() {
-            node if node.exprs().iter().any(Expr::is_volatile) => {
-                Ok(map_inputs(plan, &mut |input| self.push_down(input))?.filter(conditions))
-            }
+            node if node.is_volatile() => Ok(map_inputs(plan, &mut |input| self.push_down(input))?.filter(conditions)),
             Node::Filter(condition) => {
                 let own = plan.id_set();
                 let (local, correlated): (Vec<_>, Vec<_>) =
@@ -67,7 +65,7 @@ impl Optimizer<'_> {
             Node::Window { partition, .. } => {
                 through(&|| passed_on(inputs[0].columns().iter().filter(|column| partition.contains(&column.expr()))))
             }
-            Node::Sort { .. } | Node::Repartition { .. } | Node::Generate { .. } => {
+            Node::Sort { .. } | Node::Repartition { .. } | Node::Generate { .. } | Node::Call { .. } => {
                 through(&|| passed_on(inputs[0].columns()))
             }
             Node::Expand { rows, columns } => through(&|| {
@@ -200,6 +198,9 @@ fn mirrored(conditions: &[Expr], key: &Expr, other: &Expr) -> Vec<Expr> {
 fn limited(input: Logical, skip: usize, fetch: Option<usize>) -> Logical {
     match input.node() {
         Node::Project(outputs) if !outputs.iter().any(|named| named.expr.is_volatile()) => {
+            input.with_inputs(vec![descend(|| limited(input.inputs()[0].clone(), skip, fetch))])
+        }
+        Node::Call { .. } if !input.node().is_volatile() => {
             input.with_inputs(vec![descend(|| limited(input.inputs()[0].clone(), skip, fetch))])
         }
         Node::Limit { skip: first, fetch: most } => {

@@ -44,7 +44,14 @@ fn walk(plan: &Logical, outer: &Renames) -> (Logical, Renames) {
             }
             _ => outer,
         };
-        if matches!(plan.node(), Node::Union(_) | Node::Recursive { .. } | Node::Shared { .. } | Node::Observe { .. }) {
+        if matches!(
+            plan.node(),
+            Node::Union(_)
+                | Node::Recursive { .. }
+                | Node::Shared { .. }
+                | Node::Observe { .. }
+                | Node::MapPartitions { .. }
+        ) {
             let renumbered = descend(|| by_position(input, outer));
             renames.extend(input.ids().zip(renumbered.ids()).filter(|_| index == 0));
             inputs.push(renumbered);
@@ -65,6 +72,7 @@ fn walk(plan: &Logical, outer: &Renames) -> (Logical, Renames) {
             renames.retain(|id, _| left.contains(id));
         }
         Node::Aggregate { .. }
+        | Node::MapPartitions { .. }
         | Node::Expand { .. }
         | Node::Union(_)
         | Node::Recursive { .. }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use firesteel_types::{DataType, Literal, Span};
 
-use crate::{Name, Plan};
+use crate::{Name, Plan, PythonFunction};
 
 #[derive(Clone, Debug)]
 pub enum Expr {
@@ -82,6 +82,10 @@ pub enum Expr {
     Window {
         function: Box<Expr>,
         window: Box<Window>,
+    },
+    Python {
+        function: Arc<PythonFunction>,
+        args: Vec<Expr>,
     },
     ScalarSubquery(Arc<Plan>),
     Exists(Arc<Plan>),

@@ -4,9 +4,11 @@
 //! SQL parameters and `IDENTIFIER(..)` are already substituted. Nothing here knows of protobuf or of kernels.
 
 mod expr;
+mod python;
 mod relation;
 
 pub use expr::*;
+pub use python::*;
 pub use relation::*;
 
 /// The deepest tree that a front end hands on.

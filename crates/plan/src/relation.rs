@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use firesteel_types::{DataType, Field, Fields, Literal, Span};
 
-use crate::{Expr, Function, Name, Options, SortOrder};
+use crate::{Expr, Function, Grouped, Name, Options, PythonFunction, SortOrder};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -204,6 +204,20 @@ pub enum PlanKind {
     Statistic {
         input: Arc<Plan>,
         statistic: Statistic,
+    },
+    /// A call of a table function written in Python.
+    PythonTable {
+        function: Arc<PythonFunction>,
+        args: Vec<Expr>,
+    },
+    MapPartitions {
+        input: Arc<Plan>,
+        function: Arc<PythonFunction>,
+    },
+    /// `applyInPandas` and its kin. Two inputs are cogrouped.
+    MapGroups {
+        inputs: Vec<Grouped>,
+        function: Arc<PythonFunction>,
     },
     Transpose {
         input: Arc<Plan>,

@@ -167,6 +167,10 @@ fn check_modifiers(function: &ast::Function, kind: FunctionKind) -> Result<()> {
 impl Analyzer<'_> {
     pub(super) fn function(&mut self, function: &ast::Function, window: Option<&ast::Window>) -> Result<Resolved> {
         let name = plain_name(function);
+        if let Some(python) = self.environment.python_function(&name) {
+            check_modifiers(function, FunctionKind::Scalar)?;
+            return self.python_call(&python, &function.args, window);
+        }
         if window.is_none()
             && let Some(special) = self.special_function(&name, function)?
         {
@@ -256,11 +260,12 @@ impl Analyzer<'_> {
         if definition.name == "arrays_zip" {
             expr = name_zipped_fields(&expr, &args);
         }
-        let mut titles: Vec<String> = args.into_iter().map(|arg| arg.title).collect();
+        let (exprs, mut titles): (Vec<_>, Vec<String>) = args.into_iter().map(|arg| (arg.expr, arg.title)).unzip();
+        let types: Vec<_> = exprs.iter().map(Expr::data_type).collect();
         if let (true, Some(first)) = (function.distinct, titles.first_mut()) {
             first.insert_str(0, "DISTINCT ");
         }
-        Ok(Resolved::new(expr, definition.title_for(&plain_name(function), &titles)))
+        Ok(Resolved::new(expr, definition.title_with_types(&plain_name(function), &titles, &types)))
     }
 
     /// Binds an aggregate or window function, and gives its `FILTER` too.
@@ -399,7 +404,7 @@ impl Analyzer<'_> {
         self.hoist_generator(elements, outer || named_outer, names)
     }
 
-    pub(super) fn hoist_generator(&mut self, elements: Expr, outer: bool, names: &[String]) -> Result<Vec<Resolved>> {
+    pub(crate) fn hoist_generator(&mut self, elements: Expr, outer: bool, names: &[String]) -> Result<Vec<Resolved>> {
         let (fields, null_rows) = match elements.data_type() {
             DataType::Array(row, null_rows) if let DataType::Struct(fields) = &**row => (fields.clone(), *null_rows),
             other => return Err(firesteel_types::internal!("A generator gave {other}.")),

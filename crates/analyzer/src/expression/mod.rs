@@ -113,10 +113,9 @@ impl Analyzer<'_> {
                 };
                 let to = to.without_length_limits();
                 let expr = cast(child.expr, &to, mode, self.settings).map_err(|error| error.at(span.as_ref()))?;
-                Ok(Resolved {
-                    name: child.name,
-                    ..Resolved::new(expr, format!("{keyword}({} AS {})", child.title, to.sql()))
-                })
+                let title =
+                    if to.is_nested() { child.title } else { format!("{keyword}({} AS {})", child.title, to.sql()) };
+                Ok(Resolved { name: child.name, ..Resolved::new(expr.unlike_literal(), title) })
             }
             ast::Expr::Function(function) => {
                 self.function(function, None).map_err(|error| error.at(function.span.as_ref()))
@@ -150,12 +149,14 @@ impl Analyzer<'_> {
                 ast::Expr::Function(function) => {
                     self.function(function, Some(window)).map_err(|error| error.at(function.span.as_ref()))
                 }
+                ast::Expr::Python { function, args } => self.python_call(function, args, Some(window)),
                 _ => bail!(
                     Analysis,
                     "UNSUPPORTED_EXPR_FOR_WINDOW",
                     "Only a window or aggregate function can be computed over a window."
                 ),
             },
+            ast::Expr::Python { function, args } => self.python_call(function, args, None),
             ast::Expr::ScalarSubquery(query) => self.scalar_subquery(query),
             ast::Expr::Exists(query) => self.exists(query),
             ast::Expr::InSubquery { values, query } => self.in_subquery(values, query),

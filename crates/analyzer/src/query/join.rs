@@ -1,7 +1,7 @@
 //! Joins, and the columns that each kind shows.
 
 use firesteel_expr::{Column, ColumnSet, Expr, wider_type};
-use firesteel_logical::{Join, JoinKind, Logical, Named};
+use firesteel_logical::{Join, JoinKind, Logical, Named, Node};
 use firesteel_plan::{self as ast, JoinCriteria};
 use firesteel_types::{Result, bail, error};
 use foldhash::HashMap;
@@ -108,13 +108,21 @@ impl Analyzer<'_> {
         if condition.is_volatile() {
             bail!(Analysis, "INVALID_NON_DETERMINISTIC_EXPRESSIONS", "A join's condition must be deterministic.");
         }
-        if let Some(item) = hoisted.0.iter().find(|item| !matches!(item, Item::Subquery(..))) {
+        if let Some(item) =
+            hoisted.0.iter().find(|item| !matches!(item, Item::Subquery(..) | Item::Operator(Node::Call { .. })))
+        {
             return Err(crate::hoisted::misplaced(item));
         }
         if shares_ids && names_a_frame(written) {
             condition = across_self_join(&condition, right);
         }
-        if join.kind == JoinKind::Inner && !hoisted.0.is_empty() {
+        let spans_both = |item: &Item| {
+            [&left_plan, &right_plan].iter().all(|side| {
+                let needed = hoisted.needed_for(item.provides().into_iter().collect(), |_| false);
+                needed.0.iter().any(|item| !item.uses().is_disjoint(&side.id_set()))
+            })
+        };
+        if join.kind == JoinKind::Inner && hoisted.0.iter().any(spans_both) {
             return Ok(beside(left, right, hoisted.attach(pairs.logical.clone())?.filter(vec![condition])));
         }
         let (mut left_plan, mut right_plan) = (left_plan, right_plan);
@@ -124,7 +132,7 @@ impl Analyzer<'_> {
                 (true, true) => bail!(
                     Analysis,
                     "UNSUPPORTED_SUBQUERY_EXPRESSION_CATEGORY.UNSUPPORTED_CORRELATED_EXPRESSION_IN_JOIN_CONDITION",
-                    "A subquery in an outer join's condition may use the columns of only one side."
+                    "A subquery or Python function in an outer join's condition may use the columns of only one side."
                 ),
                 (_, false) => &mut left_plan,
                 (false, true) => &mut right_plan,

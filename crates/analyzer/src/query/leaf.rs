@@ -102,6 +102,9 @@ impl Analyzer<'_> {
 
     pub(super) fn table_function(&mut self, function: &ast::Function) -> Result<Relation> {
         let input = Relation::one_row();
+        if let Some(python) = self.environment.python_function(&function.name.to_lowercase()) {
+            return self.python_table(&python, &function.args);
+        }
         if function.name.eq_ignore_ascii_case("range") {
             return self.range_function(&function.args);
         }

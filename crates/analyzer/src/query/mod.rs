@@ -163,6 +163,11 @@ impl Analyzer<'_> {
                 with(input, &|this, input| this.replace(input, columns, replacements))
             }
             PlanKind::Statistic { input, statistic } => with(input, &|this, input| this.statistic(input, statistic)),
+            PlanKind::PythonTable { function, args } => self.python_table(function, args),
+            PlanKind::MapPartitions { input, function } => {
+                with(input, &|this, input| this.map_partitions(function, &input, &input.fields()))
+            }
+            PlanKind::MapGroups { inputs, function } => self.map_groups(function, inputs),
             PlanKind::Transpose { input, index } => with(input, &|this, input| this.transpose(input, index.as_ref())),
             PlanKind::Observe { input, name, metrics } => {
                 with(input, &|this, input| this.observe(input, name, metrics))

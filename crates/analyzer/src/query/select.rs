@@ -88,7 +88,11 @@ impl Analyzer<'_> {
         let mut groups = self.group(input, keys.unwrap_or_default(), &hoisted)?;
         if let Some(condition) = having {
             // Windows and generators see only the groups that HAVING keeps.
-            let is_late = |item: &Resolved| hoisted.reaches(&item.expr, |item| matches!(item, Item::Operator(_)));
+            let is_late = |item: &Resolved| {
+                hoisted.reaches(&item.expr, |item| {
+                    matches!(item, Item::Operator(Node::Window { .. } | Node::Generate { .. }))
+                })
+            };
             let early = self.select_from_groups(
                 input,
                 &groups,

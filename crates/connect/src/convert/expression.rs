@@ -80,11 +80,15 @@ impl Converter<'_> {
             },
             ExprType::NamedArgumentExpression(it) => Expr::NamedArgument { name: it.key, value: self.child(it.value)? },
             ExprType::SubqueryExpression(it) => self.subquery(it)?,
-            ExprType::CommonInlineUserDefinedFunction(_) | ExprType::TypedAggregateExpression(_) => {
-                return Err(unsupported!("user-defined functions written in Python, Scala or Java"));
+            ExprType::CommonInlineUserDefinedFunction(it) => {
+                let (function, args) = self.python_function(Some(it))?;
+                Expr::Python { function, args }
             }
+            ExprType::TypedAggregateExpression(_) => return Err(unsupported!("functions written in Scala or Java")),
             ExprType::MergeAction(_) => return Err(unsupported!("MERGE INTO")),
-            ExprType::DirectShufflePartitionId(_) => return Err(unsupported!("repartitionById")),
+            ExprType::DirectShufflePartitionId(it) => {
+                Expr::call("direct_shuffle_partition_id", [*self.child(it.child)?])
+            }
             ExprType::Extension(it) => return Err(unsupported!("the extension {}", it.type_url)),
         })
     }
@@ -154,6 +158,12 @@ fn call(name: String, args: Vec<Expr>, distinct: bool) -> Expr {
         "==" => Expr::call("=", args),
         "!=" => Expr::call("not", [Expr::call("=", args)]),
         "!" => Expr::call("not", args),
+        "distributed_sequence_id" => {
+            let order_by = vec![Expr::call("monotonically_increasing_id", []).ascending()];
+            let (function, window) =
+                (Expr::call("row_number", []).into(), Window { order_by, ..Window::default() }.into());
+            Expr::call("-", [Expr::Window { function, window }, Expr::literal(1_i64)])
+        }
         "when" if args.len() >= 2 => {
             let (mut rest, mut branches) = (args.into_iter(), Vec::new());
             loop {

@@ -3,6 +3,7 @@
 mod expression;
 mod literal;
 mod local;
+mod python;
 mod relation;
 mod statistic;
 mod types;

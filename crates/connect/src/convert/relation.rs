@@ -19,6 +19,9 @@ use crate::proto::relation::RelType;
 use crate::proto::set_operation::SetOpType;
 use crate::proto::{self, Relation};
 
+/// Our extension of the protocol. Its value is a relation, and it gives one row: the number of that one's partitions.
+const PARTITION_COUNT: &str = "firesteel/partition_count";
+
 fn partition_count(count: i32) -> Result<usize> {
     if count < 1 {
         bail!(
@@ -79,6 +82,21 @@ impl Converter<'_> {
                 args: self.expressions(it.arguments)?,
                 ..Function::default()
             }),
+            RelType::CommonInlineUserDefinedTableFunction(it) => {
+                let (function, args) = self.python_table(it)?;
+                PlanKind::PythonTable { function, args }
+            }
+            RelType::MapPartitions(it) => self.map_partitions(*it)?,
+            RelType::GroupMap(it) => self.group_map(*it)?,
+            RelType::CoGroupMap(it) => self.co_group_map(*it)?,
+            RelType::Extension(it) if it.type_url == PARTITION_COUNT => {
+                let count = self.frame(decode(it.value.into())?)?.partition_count()?;
+                analyzed(
+                    &self
+                        .session
+                        .rows(vec![Field::new("count", DataType::Long, false)], &[vec![Value::Int(count as i64)]])?,
+                )
+            }
             RelType::Catalog(it) => analyzed(&self.catalog(it)?),
             RelType::ShowString(it) => {
                 let frame = self.frame(*required(it.input, "input")?)?;

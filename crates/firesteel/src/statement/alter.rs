@@ -69,6 +69,15 @@ impl Session {
             (Alteration::CommentColumn { column, comment }, Body::Files(_)) => {
                 set_entry(find(columns, &column)?, COMMENT_KEY, Some(comment))
             }
+            (Alteration::TypeColumn { column, data_type }, Body::Files(_)) => {
+                if !find(columns, &column)?.data_type.same_as(&data_type) {
+                    bail!(
+                        Analysis,
+                        "NOT_SUPPORTED_CHANGE_COLUMN",
+                        "The files hold `{column}`, so its type cannot change."
+                    );
+                }
+            }
             (Alteration::DefaultColumn { column, default }, Body::Files(_)) => {
                 let column = find(columns, &column)?;
                 set_entry(column, DEFAULT_KEY, default);
@@ -110,7 +119,7 @@ impl Session {
             let Some(table) = database.tables.remove(&from.name) else { return Ok(()) };
             if let Body::Files(Storage { location: None, .. }) = table.body {
                 let folder = self.database_folder(&from.database, database)?;
-                self.engine().cache.invalidate(&folder.join(&from.name));
+                self.engine().files_changed(&folder.join(&from.name));
                 std::fs::rename(folder.join(&from.name), folder.join(&to.name))?;
             }
             database.tables.insert(to.name.clone(), table);

@@ -22,11 +22,11 @@ impl Session {
         };
         check_distinct(parameters.iter().map(|field| &*field.name), "DUPLICATE_ROUTINE_PARAMETER_NAMES")?;
         check_distinct(result.iter().map(|field| &*field.name), "DUPLICATE_ROUTINE_RETURNS_COLUMNS")?;
-        if parameters.iter().any(|parameter| !parameter.nullable) {
+        if parameters.iter().chain(&result).any(|field| !field.nullable) {
             bail!(
                 Analysis,
                 "USER_DEFINED_FUNCTIONS.NOT_NULL_ON_FUNCTION_PARAMETERS",
-                "A parameter cannot be NOT NULL."
+                "A parameter or a result cannot be NOT NULL."
             );
         }
         let saved = Function {

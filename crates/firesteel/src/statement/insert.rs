@@ -25,7 +25,7 @@ impl Session {
             // The old files go only when the new ones are all there.
             let old = table.files(&selection)?;
             table.write(&rows, SaveMode::Append)?;
-            old.into_iter().try_for_each(std::fs::remove_file)?;
+            self.remove_files(&table, old)?;
         } else {
             table.write(&rows, if insert.overwrite { SaveMode::Overwrite } else { SaveMode::Append })?;
         }

@@ -59,7 +59,12 @@ impl Session {
                 self.strings(&["createtab_stmt"], [vec![Some(self.create_statement(&name)?)]])
             }
             Inspection::Database { name, extended } => self.show_database(&name, extended),
-            Inspection::Table { name, extended } => self.strings(DESCRIPTION, self.describe_table(&name, extended)?),
+            Inspection::Table { name, extended, partition } => {
+                if !partition.is_empty() {
+                    self.existing_partitions(&self.stored(&name)?, &partition, false)?;
+                }
+                self.strings(DESCRIPTION, self.describe_table(&name, extended)?)
+            }
             Inspection::Column { table, column } => {
                 let (columns, name) = (self.declared_columns(&table)?, column.join("."));
                 let missing =

@@ -44,6 +44,7 @@ impl Session {
             Statement::Drop { name, is_view, if_exists } => self.drop_table(&name, is_view, if_exists),
             Statement::Truncate { name, partition } => self.truncate(&name, &partition),
             Statement::Insert(insert) => self.insert(insert),
+            Statement::Inserts(inserts) => inserts.into_iter().try_for_each(|insert| self.effect(insert)),
             Statement::InsertDirectory { path, format, options, query } => {
                 let write =
                     Write { format: Some(format), options, partition_by: Vec::new(), mode: SaveMode::Overwrite };
@@ -68,7 +69,7 @@ impl Session {
             }
             Statement::Refresh(name) => self.refresh(&name),
             Statement::RefreshPath(path) => {
-                firesteel_sources::local_path(&path).map(|path| self.engine().cache.invalidate(&path))
+                firesteel_sources::local_path(&path).map(|path| self.engine().files_changed(&path))
             }
             Statement::CreateFunction(function) => self.create_function(*function),
             Statement::DropFunction { name, temporary, if_exists } => self.drop_function(&name, temporary, if_exists),

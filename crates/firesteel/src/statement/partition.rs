@@ -83,8 +83,13 @@ impl Session {
     pub(super) fn truncate(&self, name: &Name, spec: &PartitionSpec) -> Result<()> {
         let table = self.stored(name)?;
         table.check_managed("truncating")?;
-        self.engine().cache.invalidate(&table.folder);
-        Ok(table.files(&self.select_partitions(&table, spec)?)?.into_iter().try_for_each(std::fs::remove_file)?)
+        self.remove_files(&table, table.files(&self.select_partitions(&table, spec)?)?)
+    }
+
+    pub(super) fn remove_files(&self, table: &Stored, files: Vec<PathBuf>) -> Result<()> {
+        let removed = files.into_iter().try_for_each(std::fs::remove_file);
+        self.engine().files_changed(&table.folder);
+        Ok(removed?)
     }
 
     pub(super) fn add_partition(&self, table: &Stored, spec: &PartitionSpec, if_not_exists: bool) -> Result<()> {
@@ -103,6 +108,19 @@ impl Session {
 
     pub(super) fn drop_partitions(&self, table: &Stored, spec: &PartitionSpec, if_exists: bool) -> Result<()> {
         table.check_managed("dropping a partition of")?;
+        let folders = self.existing_partitions(table, spec, if_exists)?;
+        Ok(folders
+            .into_iter()
+            .try_for_each(std::fs::remove_dir_all)
+            .inspect(|()| self.engine().files_changed(&table.folder))?)
+    }
+
+    pub(super) fn existing_partitions(
+        &self,
+        table: &Stored,
+        spec: &PartitionSpec,
+        if_exists: bool,
+    ) -> Result<Vec<PathBuf>> {
         if let Some((column, _)) = spec.iter().find(|(_, value)| value.is_none()) {
             bail!(Parse, "INVALID_SQL_SYNTAX.EMPTY_PARTITION_VALUE", "The partition needs a value for `{column}`.");
         }
@@ -110,7 +128,6 @@ impl Session {
         if folders.is_empty() && !if_exists {
             bail!(Analysis, "PARTITIONS_NOT_FOUND", "{} has no such partition.", table.address);
         }
-        self.engine().cache.invalidate(&table.folder);
-        Ok(folders.into_iter().try_for_each(std::fs::remove_dir_all)?)
+        Ok(folders)
     }
 }

@@ -206,7 +206,7 @@ impl Session {
             .catalog
             .change(|contents| Ok(contents.database(&address.database)?.tables.remove(&address.name)))?;
         let Some((folder, is_managed)) = folder else { return Ok(()) };
-        self.engine().cache.invalidate(&folder);
+        self.engine().files_changed(&folder);
         Ok(if is_managed && folder.exists() { std::fs::remove_dir_all(folder) } else { Ok(()) }?)
     }
 
@@ -214,7 +214,7 @@ impl Session {
     pub(super) fn refresh(&self, name: &Name) -> Result<()> {
         let was_cached = self.table(name)?.storage_level();
         if let Ok(table) = self.stored(name) {
-            self.engine().cache.invalidate(&table.folder);
+            self.engine().files_changed(&table.folder);
         }
         was_cached.map_or(Ok(()), |level| self.table(name)?.persist(level))
     }

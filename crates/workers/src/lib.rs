@@ -1,0 +1,14 @@
+//! Pools of Python processes, with Arrow in and out.
+//!
+//! A *task* hands one worker a pickled function and a stream of batches, and takes a stream back. Workers stay warm
+//! between tasks and belong to one session. A crash in one fails its task and nothing else.
+//! Nothing here knows what the function does: `python/firesteel/worker` is the other end.
+
+mod launch;
+mod pool;
+mod task;
+mod worker;
+
+pub use launch::{choose_python, python_command};
+pub use pool::Pool;
+pub use task::{PythonCode, PythonRoutine};

@@ -1,0 +1,22 @@
+"""Resilient distributed datasets, on the same engine as DataFrames.
+
+An RDD is a lazy lineage. Narrow steps fuse into one Python function, which the engine runs over each partition of a
+DataFrame. Between such stages, elements travel as pickled chunks that the engine routes, keeps and spills without
+looking inside. Python schedules nothing.
+"""
+
+from __future__ import annotations
+
+from firesteel.rdd.actions import BoundedFloat
+from firesteel.rdd.lineage import Partitioner, portable_hash
+from firesteel.rdd.saving import Saving
+
+
+class RDD(Saving):
+    """Its methods are in the classes that it inherits, a module for each kind."""
+
+    def __class_getitem__(cls, _: object) -> type:
+        return cls
+
+
+__all__ = ["RDD", "BoundedFloat", "Partitioner", "portable_hash"]

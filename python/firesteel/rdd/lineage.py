@@ -1,0 +1,242 @@
+"""What an RDD is: a source, the steps after it, and how both become DataFrames."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, cast
+
+from pyspark import StorageLevel, cloudpickle
+
+from firesteel.rdd import chunks
+from firesteel.rdd.chunks import Step
+
+if TYPE_CHECKING:
+    from firesteel.context import SparkContext
+    from firesteel.rdd import RDD
+
+_CHUNK_ROWS = "target int, data binary"
+_NOT_KEPT = StorageLevel(False, False, False, False)
+_ids = itertools.count()
+# Kept frames whose RDDs are gone. A finalizer may run in the middle of a call, so it must not make one.
+_unreachable: list[Any] = []
+
+
+def portable_hash(x: Any) -> int:
+    """A hash that is the same in every worker, which Python's is not for `None`."""
+    if x is None:
+        return 0
+    if not isinstance(x, tuple):
+        return hash(x)
+    mixed = reduce(lambda bits, item: ((bits ^ portable_hash(item)) * 1000003) & sys.maxsize, x, 0x345678) ^ len(x)
+    return -2 if mixed == -1 else int(mixed)
+
+
+@dataclass(frozen=True)
+class Partitioner:
+    numPartitions: int
+    partitionFunc: Callable[[Any], int]
+
+    def __call__(self, key: Any) -> int:
+        return self.partitionFunc(key) % self.numPartitions
+
+
+def relation_frame(session: Any, fill: Callable[[Any], None]) -> Any:
+    """A DataFrame of the relation that `fill` writes."""
+    from pyspark.sql.connect import dataframe, plan
+
+    class Written(plan.LogicalPlan):
+        def plan(self, session: Any) -> Any:
+            relation = self._create_proto_relation()
+            fill(relation)
+            return relation
+
+    return dataframe.DataFrame(Written(None), session)
+
+
+def routed(frame: Any, count: int) -> Any:
+    """Each row in the partition that its `target` names, in the order that the rows had."""
+
+    def fill(relation: Any) -> None:
+        exchange = relation.repartition_by_expression
+        exchange.input.CopyFrom(frame._plan.plan(frame._session.client))
+        exchange.num_partitions = count
+        exchange.partition_exprs.add().expression_string.expression = "direct_shuffle_partition_id(target)"
+
+    return relation_frame(frame._session, fill)
+
+
+class Lineage:
+    def __init__(
+        self,
+        context: SparkContext,
+        source: Lineage | Callable[[], Any],
+        step: Step,
+        partitions: int | Callable[[], int],
+        partitioner: Partitioner | None = None,
+    ) -> None:
+        """`step` takes the elements of a source that is an RDD, or else the Arrow batches of the frame that it gives."""
+        self.ctx = self.context = context
+        self.partitioner = partitioner
+        self.is_cached = self.is_checkpointed = False
+        self._source, self._step, self._partitions = source, step, partitions
+        self._id = next(_ids)
+        self._name: str | None = None
+        self._level = _NOT_KEPT
+        self._chunks: Any = None
+        self._input: Any = None
+
+    def _derive(self, source: Any, step: Step, partitions: Any, partitioner: Partitioner | None = None) -> RDD:
+        return cast("RDD", type(self)(self.ctx, source, step, partitions, partitioner))
+
+    def _stage(self, last: Step, schema: Any = _CHUNK_ROWS) -> Any:
+        """A frame of the batches that `last` makes of each partition's elements."""
+        steps, rdd = [last], self
+        while isinstance(rdd._source, Lineage) and not rdd.is_cached:
+            steps.append(rdd._step)
+            rdd = rdd._source
+        steps.append(chunks.read if rdd.is_cached else rdd._step)
+        if not rdd.is_cached and rdd._input is None:
+            rdd._input = rdd._source()  # type: ignore[operator]
+        frame = rdd._chunk_frame() if rdd.is_cached else rdd._input
+        command = cloudpickle.dumps(partial(chunks.run, steps[::-1], uuid.uuid4().hex))
+
+        def fill(relation: Any) -> None:
+            from pyspark.sql.connect.types import pyspark_types_to_proto_types
+
+            relation.map_partitions.input.CopyFrom(frame._plan.plan(frame._session.client))
+            relation.map_partitions.func.function_name = "RDD"
+            relation.map_partitions.func.deterministic = True
+            function = relation.map_partitions.func.python_udf
+            function.command, function.python_ver = command, "{}.{}".format(*sys.version_info)
+            if isinstance(schema, str):
+                function.output_type.unparsed.data_type_string = schema
+            else:
+                function.output_type.CopyFrom(pyspark_types_to_proto_types(schema))
+
+        while _unreachable:
+            kept = _unreachable.pop()
+            if not kept._session.is_stopped:
+                kept.unpersist()
+        return relation_frame(frame._session, fill)
+
+    def _chunk_frame(self) -> Any:
+        """The elements as chunks, each with its own partition as its target."""
+        if self._chunks is not None:
+            return self._chunks
+        if self._step is chunks.read and not isinstance(self._source, Lineage) and not self.is_cached:
+            self._input = self._source() if self._input is None else self._input
+            return self._input
+        cached, self.is_cached = self.is_cached, False
+        try:
+            frame = self._stage(chunks.write_in_place)
+        finally:
+            self.is_cached = cached
+        if cached:
+            self._chunks = self._keep(frame, self._level)
+        return frame
+
+    def _keep(self, frame: Any, level: StorageLevel) -> Any:
+        weakref.finalize(self, _unreachable.append, frame).atexit = False
+        return frame.persist(level)
+
+    def _exchange(self, count: int, route: Callable[[int, Any], Iterable[tuple[int, bytes]]]) -> RDD:
+        """`route` gives each chunk with its target. The result is kept, so a later job does not shuffle again."""
+
+        def source() -> Any:
+            frame = routed(self._stage(lambda index, elements: chunks.to_batches(route(index, elements))), count)
+            return result._keep(frame, StorageLevel.MEMORY_AND_DISK_DESER)
+
+        result = self._derive(source, chunks.read, count)
+        return result
+
+    def _side_by_side(self, rdds: Sequence[Lineage], count: int, step: Step, targets: Sequence[str] = ()) -> RDD:
+        """`step` takes an iterator for each RDD, over its chunks whose target, or the SQL given for it, is the partition."""
+
+        def source() -> Any:
+            sides = enumerate(zip(rdds, targets or ["target"] * len(rdds), strict=True))
+            frames = (
+                rdd._chunk_frame().selectExpr(f"{target} AS target", "data", str(side)) for side, (rdd, target) in sides
+            )
+            return routed(reduce(lambda a, b: a.union(b), frames), count)
+
+        width = len(rdds)
+        return self._derive(source, lambda index, batches: step(index, chunks.read_sides(width, batches)), count)
+
+    def mapPartitionsWithIndex(self, f: Step, preservesPartitioning: bool = False) -> RDD:
+        return self._derive(self, f, self._partitions, self.partitioner if preservesPartitioning else None)
+
+    def mapPartitions(self, f: Callable[[Any], Iterable[Any]], preservesPartitioning: bool = False) -> RDD:
+        return self.mapPartitionsWithIndex(lambda _, elements: f(elements), preservesPartitioning)
+
+    def collect(self) -> list[Any]:
+        return list(chunks.load_all(self._chunk_frame()._to_table()[0].column(1).to_pylist()))
+
+    def toLocalIterator(self, prefetchPartitions: bool = False) -> Iterator[Any]:
+        return chunks.load_all(row[1] for row in self._chunk_frame().toLocalIterator())
+
+    def getNumPartitions(self) -> int:
+        return self._partitions() if callable(self._partitions) else self._partitions
+
+    def persist(self, storageLevel: StorageLevel = StorageLevel.MEMORY_ONLY) -> RDD:
+        if self.is_cached and repr(storageLevel) != repr(self._level):
+            raise RuntimeError("[UNSUPPORTED_OPERATION] An RDD's storage level cannot change. Unpersist it first.")
+        self.is_cached, self._level = True, storageLevel
+        return cast("RDD", self)
+
+    def cache(self) -> RDD:
+        return self.persist()
+
+    def unpersist(self, blocking: bool = False) -> RDD:
+        if self._chunks is not None:
+            self._chunks.unpersist()
+        self.is_cached, self._level, self._chunks = False, _NOT_KEPT, None
+        return cast("RDD", self)
+
+    def getStorageLevel(self) -> StorageLevel:
+        return self._level
+
+    def localCheckpoint(self) -> None:
+        """Computes the RDD now, and forgets how."""
+        self.getNumPartitions()
+        frame = self._chunk_frame().localCheckpoint()
+        self._source, self._step, self._input = lambda: frame, chunks.read, frame
+        self.is_checkpointed = True
+
+    def checkpoint(self) -> None:
+        if self.ctx.getCheckpointDir() is None:
+            raise RuntimeError("[CHECKPOINT_DIRECTORY_NOT_SET] Call SparkContext.setCheckpointDir first.")
+        self.localCheckpoint()
+
+    def isCheckpointed(self) -> bool:
+        return self.is_checkpointed
+
+    isLocallyCheckpointed = isCheckpointed
+
+    def id(self) -> int:
+        return self._id
+
+    def name(self) -> str | None:
+        return self._name
+
+    def setName(self, name: str) -> RDD:
+        self._name = name
+        return cast("RDD", self)
+
+    def toDebugString(self) -> bytes:
+        lines, rdd = [f"({self.getNumPartitions()}) {self!r}"], self._source
+        while isinstance(rdd, Lineage):
+            lines.append(f" |  {rdd!r}")
+            rdd = rdd._source
+        return "\n".join(lines).encode()
+
+    def __repr__(self) -> str:
+        return f"{self._name + ' ' if self._name else ''}PythonRDD[{self._id}]"
+
+    def __reduce__(self) -> Any:
+        raise RuntimeError("[RDD_TRANSFORM_ONLY_VALID_ON_DRIVER] A function that runs on an RDD cannot use an RDD.")

@@ -1,0 +1,105 @@
+"""A session on the embedded engine."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from pyspark.sql.connect.session import SparkSession as ConnectSession
+from pyspark.sql.session import SparkSession as ClassicSession
+
+from firesteel import frames
+from firesteel.client import Client
+from firesteel.rdd import RDD, bridge
+
+if TYPE_CHECKING:
+    from firesteel.context import SparkContext
+
+# The client encodes an expression by recursion, a few frames to a level, and the engine takes 1,000 levels.
+_RECURSION_LIMIT = 5000
+
+
+class SparkSession(ConnectSession, ClassicSession):  # type: ignore[misc]
+    """Works as a Connect session, and is an instance of the classic class too."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> SparkSession:
+        return object.__new__(cls)
+
+    def __init__(self, context: SparkContext, *args: Any, session_id: str | None = None, **kwargs: Any) -> None:
+        # `SparkSession(sc)` gives an existing session, which Python then initializes again.
+        if "_client" in vars(self):
+            return
+        self._context = context
+        self._client = Client(context.engine.socket, session_id)
+        self._session_id = self._client._session_id
+        self.release_session_on_close = False
+        context.sessions.add(self)
+        for key, value in context.worker_settings().items():
+            self.conf.set(key, value)
+
+    def createDataFrame(
+        self, data: Any, schema: Any = None, samplingRatio: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        if isinstance(data, RDD):
+            return data.toDF(schema, samplingRatio)
+        return ConnectSession.createDataFrame(self, data, schema, samplingRatio, *args, **kwargs)
+
+    @property
+    def _jvm(self) -> Any:  # type: ignore[override]
+        return self._context._jvm
+
+    @property
+    def _jsc(self) -> Any:  # type: ignore[override]
+        return self._context._jsc
+
+    @property
+    def sparkContext(self) -> SparkContext:
+        return self._context
+
+    _sc = sparkContext
+
+    def newSession(self) -> SparkSession:
+        return SparkSession(self._context)
+
+    def cloneSession(self, new_session_id: str | None = None) -> SparkSession:
+        return SparkSession(self._context, session_id=self._client.clone(new_session_id)._session_id)
+
+    def activate(self) -> None:
+        ConnectSession._active_session.session = self
+        ConnectSession._set_default_and_active_session(self)
+
+    def stop(self) -> None:
+        """Stop the context, and with it every session."""
+        self._context.stop()
+
+    def close(self) -> None:
+        ConnectSession.stop(self)
+
+    def _repr_html_(self) -> str:
+        return f"<p><b>SparkSession</b> on Firesteel, as Spark {self.version}</p>"
+
+    def __del__(self) -> None:
+        """A DataFrame can outlive its session's last use, so the engine keeps sessions until it stops."""
+
+
+def _lift_depth_limits() -> None:
+    """Protobuf stops at 100 levels, which a sum of 50 columns reaches."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+    for backend in filter(None, map(sys.modules.get, ["google._upb._message", "google.protobuf.pyext._message"])):
+        backend.SetAllowOversizeProtos(True)
+
+
+def _share_the_active_session_among_threads() -> None:
+    """A JVM thread inherits its parent's active session, and libraries count on finding one."""
+    own = ConnectSession.getActiveSession
+
+    def inherited(cls: type) -> ConnectSession | None:
+        return own() or ConnectSession._default_session
+
+    ConnectSession.getActiveSession = classmethod(inherited)  # type: ignore[method-assign, assignment]
+
+
+frames.install()
+bridge.install()
+_share_the_active_session_among_threads()
+_lift_depth_limits()
