@@ -11,8 +11,9 @@ use crate::{element_of, unify_with_elements};
 
 pub(crate) fn definitions() -> Vec<Definition> {
     let insert_at = |name, position: i32| {
-        scalar(name).takes([ARRAY, ANY]).bind(move |call| {
-            call.invoke("array_insert", vec![call.args[0].clone(), Expr::literal(position), call.args[1].clone()])
+        scalar(name).takes([ARRAY, ANY]).bind(move |mut call| {
+            call.args.insert(1, Expr::literal(position));
+            bind_insert(false, call)
         })
     };
     vec![
@@ -63,14 +64,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
         scalar("array_insert")
             .doc("An array with a value put at a position, counted from 1 or back from -1.")
             .takes([ARRAY, INT, ANY])
-            .bind(|mut call| {
-                let element = unify_with_elements(&mut call, 2, Widening::Tight)?;
-                Ok(call.lenient(
-                    DataType::array(element, true),
-                    call.args[..2].iter().any(Expr::nullable),
-                    Kernel::rows(insert),
-                ))
-            }),
+            .bind(|call| bind_insert(call.settings.flag("spark.sql.legacy.negativeIndexInArrayInsert"), call)),
         insert_at("array_append", -1).doc("An array with a value added at its end."),
         insert_at("array_prepend", 1).doc("An array with a value added at its start."),
         scalar("arrays_zip").doc("An array of structs, each with the arrays' elements at one position.").bind(
@@ -167,7 +161,14 @@ fn repeat(arguments: &Arguments) -> Result<ArrayRef> {
     choice?.arrays(&values.array)
 }
 
-fn insert(arguments: &Arguments) -> Result<ArrayRef> {
+/// In Spark 3.4, -1 meant the place before the last element.
+fn bind_insert(before_last: bool, mut call: Call) -> Result<Expr> {
+    let element = unify_with_elements(&mut call, 2, Widening::Tight)?;
+    let kernel = Kernel::rows(move |arguments| insert(arguments, before_last));
+    Ok(call.lenient(DataType::array(element, true), call.args[..2].iter().any(Expr::nullable), kernel))
+}
+
+fn insert(arguments: &Arguments, before_last: bool) -> Result<ArrayRef> {
     let (arrays, values) = (Operand::new(&arguments.vectors[0])?, &arguments.vectors[2]);
     let positions = Reader::<i32>::new(&arguments.vectors[1])?;
     let nulls = Arguments { vectors: &arguments.vectors[..2], ..*arguments }.nulls();
@@ -179,7 +180,7 @@ fn insert(arguments: &Arguments) -> Result<ArrayRef> {
         picks.reserve(position.unsigned_abs() as usize)?;
         // A position beyond either end is reached over nulls.
         let length = range.len() as i64;
-        let before = if position > 0 { position - 1 } else { length + position + 1 };
+        let before = if position > 0 { position - 1 } else { length + position + i64::from(!before_last) };
         let old = |at: i64| (0..length).contains(&at).then(|| range.start + at as usize);
         (0..before).for_each(|at| picks.push_or_null(old(at)));
         picks.push(arrays.lists.items.len() + values.index(row));

@@ -57,6 +57,34 @@ fn by_degree(name: &'static str, result: DataType, kernel: fn(&Arguments) -> Res
     signature.prepare(move |call| expect_vector(call, 0).map(|()| Kernel::rows(kernel)))
 }
 
+fn fold(name: &'static str, combiner: &'static str) -> Definition {
+    firesteel_expr::aggregate(name).arity(1..=1).bind(move |call| {
+        expect_vector(&call, 0)?;
+        call.invoke(combiner, vec![call.invoke("collect_list", call.args.clone())?])
+    })
+}
+
+/// Adds up the complete vectors in an array of them.
+fn combine(name: &'static str, mean: bool) -> Definition {
+    scalar(name).takes([ARRAY]).nullable().bind(move |call| {
+        Ok(call.by_value(DataType::array(DataType::Float, true), move |row| {
+            let complete =
+                |vector: &Value| vector.as_items()?.iter().map(Value::as_float).collect::<Option<Vec<f64>>>();
+            let vectors: Vec<_> = row[0].as_items().unwrap_or_default().iter().filter_map(complete).collect();
+            let Some(length) = vectors.first().map(Vec::len) else { return Ok(Value::Null) };
+            if vectors.iter().any(|vector| vector.len() != length) {
+                bail!(IllegalArgument, "VECTOR_DIMENSION_MISMATCH", "The vectors differ in length.");
+            }
+            let count = if mean { vectors.len() as f64 } else { 1.0 };
+            Ok(Value::Array(
+                (0..length)
+                    .map(|at| Value::Float(vectors.iter().map(|vector| vector[at]).sum::<f64>() / count))
+                    .collect(),
+            ))
+        }))
+    })
+}
+
 pub(crate) fn definitions() -> Vec<Definition> {
     vec![
         measure("vector_inner_product", |a, b| Some(dot(a, b))).doc("The inner product of two vectors."),
@@ -65,9 +93,15 @@ pub(crate) fn definitions() -> Vec<Definition> {
         })
         .doc("The Euclidean distance between two vectors."),
         measure("vector_cosine_similarity", |a, b| {
-            Some((dot(a, a) * dot(b, b)).sqrt()).filter(|norms| *norms != 0.0).map(|norms| dot(a, b) / norms)
+            Some(f64::from(dot(a, a) * dot(b, b)).sqrt())
+                .filter(|norms| *norms != 0.0)
+                .map(|norms| (f64::from(dot(a, b)) / norms) as f32)
         })
         .doc("The cosine of the angle between two vectors."),
+        fold("vector_sum", "vector_total").doc("The sum of vectors, element by element."),
+        fold("vector_avg", "vector_mean").doc("The mean of vectors, element by element."),
+        combine("vector_total", false),
+        combine("vector_mean", true),
         by_degree("vector_norm", DataType::Float, |arguments| {
             let (vectors, degrees) = (Operand::new(&arguments.vectors[0])?, Reader::<f32>::new(&arguments.vectors[1])?);
             collect(arguments.rows, None, arguments.nulls(), |row| {

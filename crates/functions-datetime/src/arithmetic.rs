@@ -124,7 +124,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .aliases(&["timestamp_add"])
             .titled("timestampadd")
             .doc("The timestamp so many of the named unit later.")
-            .takes([STRING, LONG, ANY_TIMESTAMP])
+            .takes([STRING, LONG, Param::OneOf(&[TIMESTAMP, TIMESTAMP_NTZ])])
             .bind(|call| {
                 let (unit, zone) = (unit_step(&call)?, zone_of(&call, 2));
                 let kernel = kernel!(|_unit: &str, count: i64, start: i64| {

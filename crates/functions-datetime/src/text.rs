@@ -82,7 +82,13 @@ fn convert(mut call: Call, result: DataType, ansi: bool) -> Result<Expr> {
         return Ok(converted.with_nullable(converted.nullable() || (call.args.len() == 2 && !ansi)));
     }
     let (lenient, zone, wall_clock) = (is_lenient(settings), settings.zone.clone(), result == DataType::TimestampNtz);
-    let patterns = call.prepared(1, move |pattern| Pattern::for_parsing(pattern, lenient));
+    let patterns = call.prepared(1, move |pattern| {
+        Pattern::for_parsing(pattern, lenient).map_err(|cause| match wall_clock {
+            // Spark 2 had no such type, so no pattern has changed its meaning for it.
+            true => error!(Runtime, "INVALID_DATETIME_PATTERN.WITH_SUGGESTION", "{}", cause.message()),
+            false => cause,
+        })
+    });
     let kernel = kernel!(|text: &str, pattern: &str| {
         let compiled = patterns.get(pattern)?;
         match if wall_clock { compiled.parse_wall_clock(text) } else { compiled.parse_timestamp(text, &zone) } {

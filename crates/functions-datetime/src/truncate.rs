@@ -71,6 +71,14 @@ pub(crate) fn definitions() -> Vec<Definition> {
                     .get(period)?
                     .and_then(|period| period.start(instant, &zone))))
             }),
+        scalar("window_time").doc("The last instant of a time window.").takes([STRUCT]).bind(|call| {
+            let DataType::Struct(fields) = call.type_of(0) else { return Err(call.wrong_type(0, "a time window")) };
+            if fields.len() != 2 || !fields[1].data_type.is_timestamp() {
+                return Err(call.wrong_type(0, "a time window"));
+            }
+            let end = call.invoke("get_field", vec![call.args[0].clone(), Expr::literal(1)])?;
+            call.invoke("-", vec![end, Expr::literal(Literal::new(Value::Int(1), DataType::DAY_TO_SECOND))])
+        }),
         scalar("time_bucket")
             .doc("The start of the bucket that holds a timestamp, among equal buckets laid out from an origin.")
             .typed_title(|args, types| match (args, types) {

@@ -21,11 +21,21 @@ use Operator::*;
 
 pub(crate) fn definitions() -> Vec<Definition> {
     let operator = |name, doc, operator| scalar(name).doc(doc).arity(2..=2).bind(move |call| bind(call, operator));
-    let attempt = |name, doc, symbol| scalar(name).doc(doc).arity(2..=2).bind(move |call| call.attempt(symbol));
+    let attempt = |name, doc, symbol| {
+        scalar(name).doc(doc).arity(2..=2).bind(move |mut call| {
+            if !call.args.iter().any(|arg| is_temporal(arg.data_type())) {
+                promote_strings(&mut call)?;
+            }
+            call.attempt(symbol)
+        })
+    };
     let signed = [Param::OneOf(&[NUMERIC, Param::DayTime, Param::YearMonth, Param::CalendarInterval])];
     vec![
         operator("+", "Adds numbers or intervals, or moves a datetime forward.", Add).infix("+").typed_title(sum_title),
-        operator("-", "Subtracts numbers, intervals or datetimes.", Subtract).infix("-").typed_title(difference_title),
+        operator("-", "Subtracts numbers, intervals or datetimes.", Subtract)
+            .arity(1..=2)
+            .title(|_, args| format!("({}{})", if args.len() == 1 { "- " } else { "" }, args.join(" - ")))
+            .typed_title(difference_title),
         operator("*", "Multiplies numbers, or an interval by a number.", Multiply).infix("*").typed_title(
             |args, types| {
                 matches!(types, [_, right] if right.is_ansi_interval()).then(|| format!("({} * {})", args[1], args[0]))
@@ -120,6 +130,9 @@ pub(crate) fn unify_operands(call: &mut Call, param: Param) -> Result<DataType> 
 }
 
 fn bind(mut call: Call, operator: Operator) -> Result<Expr> {
+    if call.args.len() == 1 {
+        return call.invoke("negative", call.args.clone());
+    }
     let (left, right) = (call.type_of(0), call.type_of(1));
     let handed_on = match operator {
         Add if is_temporal(left) || is_temporal(right) => Some("datetime_add"),
@@ -249,7 +262,7 @@ fn integral<T: Integer>(operator: Operator, ansi: bool) -> Kernel {
 /// Negates all values, or just the negative ones.
 fn change_sign(call: &Call, all: bool) -> Expr {
     let (data_type, name) = (call.type_of(0).clone(), call.name);
-    let checked = call.settings.ansi || data_type.is_ansi_interval();
+    let (checked, is_interval) = (call.settings.ansi, data_type.is_ansi_interval());
     let kernel = match data_type {
         DataType::Float => kernel!(|value: f32| if all { -value } else { value.abs() }),
         DataType::Double => kernel!(|value: f64| if all { -value } else { value.abs() }),
@@ -259,6 +272,7 @@ fn change_sign(call: &Call, all: bool) -> Expr {
             _ => value.wrapping_neg(),
         }),
         _ => for_integer!(data_type, T => kernel!(|value: T| match value {
+            T::MIN if is_interval => bail!(Arithmetic, "INTERVAL_ARITHMETIC_OVERFLOW.WITHOUT_SUGGESTION", "The interval is too long for `{name}`."),
             T::MIN if checked => return Err(overflow(format_args!("{name}({value})"))),
             _ if all => value.wrapping_neg(),
             _ => value.wrapping_abs(),

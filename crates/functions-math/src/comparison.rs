@@ -87,7 +87,9 @@ fn cast_operands(call: &mut Call, test: Test) -> Result<()> {
     let common = match (left, right) {
         _ if same_shape(left, right) => Some(left.clone()),
         (String, Decimal(..)) | (Decimal(..), String) => Some(Double),
-        (String, other) | (other, String) if !ansi && is_atomic(other) => Some(other.clone()),
+        (String, other) | (other, String) if !ansi && is_atomic(other) && !other.is_ansi_interval() => {
+            Some(other.clone())
+        }
         (Boolean, number) | (number, Boolean) if !ansi && test == Test::Equal && number.is_numeric() => {
             Some(if number.is_floating() {
                 Double
@@ -95,7 +97,9 @@ fn cast_operands(call: &mut Call, test: Test) -> Result<()> {
                 decimal::wider((1, 0), decimal::digits_of(number).unwrap_or((1, 0)))
             })
         }
-        _ if left.is_nested() => common_type(left, right, Widening::Tight, call.settings),
+        _ if left.is_nested() || left.is_ansi_interval() || right.is_ansi_interval() => {
+            common_type(left, right, Widening::Tight, call.settings)
+        }
         _ => common_type(left, right, Widening::Strings, call.settings),
     };
     let common = common.ok_or_else(|| call.mismatch("BINARY_OP_DIFF_TYPES"))?;

@@ -40,7 +40,12 @@ fn logic() -> Vec<Definition> {
         scalar("isnan").doc("Whether a value is NaN.").takes([DOUBLE]).bind(|call| {
             Ok(call.lenient(BOOLEAN, false, kernel!(|value: Option<f64>| value.is_some_and(f64::is_nan))))
         }),
-        scalar("raise_error").doc("Fails the query with a message.").arity(1..=2).bind(raise_error),
+        scalar("raise_error").doc("Fails the query with a message.").takes([STRING]).bind(|call| {
+            let raise = Kernel::values(DataType::Null, |row| {
+                bail!(Runtime, "USER_RAISED_EXCEPTION", "{}", row[0].as_str().unwrap_or("null"))
+            });
+            Ok(call.lenient(DataType::Null, true, raise))
+        }),
         scalar("assert_true")
             .doc("Null if the condition holds; otherwise fails the query.")
             .title(|name, args| match args {
@@ -55,20 +60,6 @@ fn logic() -> Vec<Definition> {
                 Ok(Expr::case([passed], call.invoke("raise_error", vec![message])?))
             }),
     ]
-}
-
-fn raise_error(mut call: Call) -> Result<Expr> {
-    call.expect_all(&[STRING, MAP])?;
-    let raise = Kernel::values(DataType::Null, |row| match (row[0].as_str().unwrap_or("null"), row.get(1)) {
-        (message, None) => bail!(Runtime, "USER_RAISED_EXCEPTION", "{message}"),
-        (condition, Some(parameters)) => {
-            let describe = |(key, value): &(Value, Value)| Some(format!("{}: {}", key.as_str()?, value.as_str()?));
-            let details: Vec<String> =
-                parameters.as_entries().unwrap_or_default().iter().filter_map(describe).collect();
-            bail!(Runtime, condition.to_uppercase(), "{}", details.join(", "))
-        }
-    });
-    Ok(call.lenient(DataType::Null, true, raise))
 }
 
 fn case(mut call: Call) -> Result<Expr> {

@@ -25,7 +25,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .doc("Casts a value to the type of this name.")
             .title(|_, args| args.join(", "))
             .arity(1..=1)
-            .bind(move |call| call.cast(call.args[0].clone(), &to))
+            .bind(move |call| call.cast(call.args[0].clone(), &to).map(Expr::unlike_literal))
     });
     let others = [
         scalar("typeof")
@@ -38,8 +38,9 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .bind(|_| Ok(Expr::literal(concat!("4.3.0 firesteel-", env!("CARGO_PKG_VERSION"))))),
         scalar("to_pretty_string").arity(1..=1).bind(|call| {
             let (data_type, zone) = (call.type_of(0).clone(), call.settings.zone.clone());
+            let style = Style::for_people(call.settings);
             let kernel = Kernel::unary(move |array| {
-                let print = printer(array, &data_type, Style::Pretty, &zone)?;
+                let print = printer(array, &data_type, style, &zone)?;
                 collect_written(array.len(), None, |row, out| {
                     print(row, out);
                     Ok(())

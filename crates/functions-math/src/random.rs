@@ -85,7 +85,8 @@ fn uniform(call: Call) -> Result<Expr> {
     let bound = |argument: usize| call.cast(call.args[argument].clone(), &DataType::Double);
     let width = call.invoke("-", vec![bound(1)?, bound(0)?])?;
     let offset = call.invoke("*", vec![width, call.invoke("rand", call.args[2..].to_vec())?])?;
-    cast(call.invoke("+", vec![bound(0)?, offset])?, &result, CastMode::Legacy, call.settings)
+    Ok(cast(call.invoke("+", vec![bound(0)?, offset])?, &result, CastMode::Legacy, call.settings)?
+        .with_nullable(call.any_nullable()))
 }
 
 fn random_string(call: Call) -> Result<Expr> {

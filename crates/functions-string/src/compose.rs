@@ -82,10 +82,10 @@ fn replace(text: &str, old: &str, new: &str, out: &mut String) {
     out.push_str(&text[done..]);
 }
 
-/// Casts the arguments from `first` on to strings, unless all are binaries.
-fn unify_text(call: &mut Call, first: usize) -> Result<Param> {
+/// Casts the arguments from `first` on to strings, unless all are binaries and `setting` is off.
+fn unify_text(call: &mut Call, first: usize, setting: &str) -> Result<Param> {
     let all_binary = call.args.len() > first && (first..call.args.len()).all(|argument| is_binary(call, argument));
-    let param = if all_binary { BINARY } else { STRING };
+    let param = if all_binary && !call.settings.flag(setting) { BINARY } else { STRING };
     (first..call.args.len()).try_for_each(|argument| call.expect(argument, param)).map(|()| param)
 }
 
@@ -93,7 +93,7 @@ fn concat(mut call: Call) -> Result<Expr> {
     if call.args.iter().any(|arg| ARRAY.accepts(arg.data_type())) {
         return call.invoke("array_concat", call.args.clone());
     }
-    let result = unify_text(&mut call, 0)?;
+    let result = unify_text(&mut call, 0, "spark.sql.function.concatBinaryAsString")?;
     let parts = |arg: &Expr| match arg.as_call() {
         Some(("concat", inner)) => inner.to_vec(),
         _ => vec![arg.clone()],
@@ -141,7 +141,7 @@ fn concat_with_separator(arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 fn elt(mut call: Call) -> Result<Expr> {
-    let result = DataType::from(unify_text(&mut call, 1)?);
+    let result = DataType::from(unify_text(&mut call, 1, "spark.sql.function.eltOutputAsString")?);
     let (ansi, count, null) =
         (call.settings.ansi, call.args.len() - 1, arrow::array::new_null_array(&result.to_arrow(), 1));
     let kernel = Kernel::rows(move |arguments| {

@@ -132,11 +132,10 @@ pub(crate) fn definitions() -> Vec<Definition> {
             }))
         }),
         generator("json_tuple").doc("One row with the named fields of a JSON object.").arity(2..=usize::MAX).bind(
-            |mut call| {
-                if !call.args.iter().all(|arg| matches!(arg.data_type(), DataType::String | DataType::Null)) {
+            |call| {
+                if !call.args.iter().all(|arg| *arg.data_type() == DataType::String) {
                     return Err(call.mismatch("NON_STRING_TYPE"));
                 }
-                call.expect_all(&[STRING])?;
                 let fields =
                     (0..call.args.len() - 1).map(|index| Field::new(format!("c{index}"), DataType::String, true));
                 Ok(call.lenient(DataType::array(DataType::structure(fields), false), false, Kernel::rows(tuples)))

@@ -79,7 +79,12 @@ pub(crate) fn schema(call: &Call) -> Result<DataType> {
     };
     let schema = match serde_json::from_str(&text) {
         Ok(json) => DataType::from_json(&json)?,
-        Err(_) => firesteel_sql::parse_type_or_schema(&text, call.settings)?,
+        Err(_) => {
+            firesteel_sql::parse_type_or_schema(&text, call.settings).map_err(|cause| match cause.condition() {
+                "UNSUPPORTED_DATATYPE" => error!(Parse, "PARSE_SYNTAX_ERROR", "{}", cause.message()).at(cause.span()),
+                _ => cause,
+            })?
+        }
     };
     Ok(schema.as_nullable().without_length_limits())
 }

@@ -154,11 +154,23 @@ pub fn interval_literal(text: &str) -> Result<Literal> {
     fn span<T: Ord + Copy>(units: &[T]) -> Option<(T, T)> {
         Some((*units.iter().min()?, *units.iter().max()?))
     }
-    let units = Units::parse(text)?;
+    let units = Units::parse(text).map_err(|cause| match cause.condition() {
+        "INVALID_INTERVAL_FORMAT.INVALID_UNIT" => cause,
+        _ => error!(Parse, "INVALID_TYPED_LITERAL", "{}", cause.message()),
+    })?;
     let (value, data_type) = match (span(&units.year_month), span(&units.day_time)) {
         (Some((first, last)), None) => (narrow::<i32>(units.months, text)?.into(), DataType::YearMonth(first, last)),
         (None, Some((first, last))) => {
-            (narrow(units.days * i128::from(MICROS_PER_DAY) + units.micros, text)?, DataType::DayTime(first, last))
+            let too_long = |_| {
+                error!(
+                    Parse,
+                    "INTERVAL_ARITHMETIC_OVERFLOW.WITHOUT_SUGGESTION", "'{text}' is too long for an interval."
+                )
+            };
+            (
+                i64::try_from(units.days * i128::from(MICROS_PER_DAY) + units.micros).map_err(too_long)?,
+                DataType::DayTime(first, last),
+            )
         }
         _ => bail!(Parse, "_LEGACY_ERROR_TEMP_0029", "'{text}' mixes years or months with days or smaller units."),
     };

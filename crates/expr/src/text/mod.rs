@@ -16,7 +16,7 @@ pub use number::{
     parse_boolean, parse_decimal, parse_digits, parse_double, parse_float, parse_integer, parse_truncated_integer,
     write_decimal, write_double, write_float, write_integer, write_padded, write_scientific_decimal,
 };
-pub use print::{Printer, Style, printer, value_to_string};
+pub use print::{Bytes, Printer, Style, printer, value_to_string};
 
 /// Without the spaces and control characters at either end.
 #[inline]

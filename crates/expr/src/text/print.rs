@@ -4,8 +4,9 @@ use std::fmt::Write;
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::IntervalMonthDayNano;
+use base64::Engine;
 use firesteel_types::arrow::array_of;
-use firesteel_types::{DataType, Result, Value, Zone};
+use firesteel_types::{DataType, Result, Settings, Value, Zone};
 
 use super::*;
 use crate::kernel::Input;
@@ -17,6 +18,28 @@ pub enum Style {
     Ansi,
     /// For people: `NULL` in capitals, and bytes in hexadecimal.
     Pretty,
+    /// The same, with bytes spelt another way.
+    PrettyWith(Bytes),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bytes {
+    Utf8,
+    Numbers,
+    Base64,
+    Hex,
+}
+
+impl Style {
+    pub fn for_people(settings: &Settings) -> Self {
+        Self::PrettyWith(match settings.get("spark.sql.binaryOutputStyle").map(str::to_uppercase).as_deref() {
+            Some("UTF-8") => Bytes::Utf8,
+            Some("BASIC") => Bytes::Numbers,
+            Some("BASE64") => Bytes::Base64,
+            Some("HEX") => Bytes::Hex,
+            _ => return Self::Pretty,
+        })
+    }
 }
 
 /// Appends one row's text.
@@ -43,18 +66,31 @@ fn write_all<T>(
     out.push(brackets[1]);
 }
 
-fn write_hex(bytes: &[u8], out: &mut String) {
-    out.push('[');
-    for (index, byte) in bytes.iter().enumerate() {
-        _ = write!(out, "{}{byte:02X}", if index == 0 { "" } else { " " });
+fn write_bytes(bytes: &[u8], style: Style, out: &mut String) {
+    let hex = |separator: &str, out: &mut String| {
+        for (index, byte) in bytes.iter().enumerate() {
+            _ = write!(out, "{}{byte:02X}", if index == 0 { "" } else { separator });
+        }
+    };
+    match style {
+        Style::Pretty => {
+            out.push('[');
+            hex(" ", out);
+            out.push(']');
+        }
+        Style::PrettyWith(Bytes::Hex) => hex("", out),
+        Style::PrettyWith(Bytes::Base64) => base64::engine::general_purpose::STANDARD_NO_PAD.encode_string(bytes, out),
+        Style::PrettyWith(Bytes::Numbers) => {
+            write_all(['[', ']'], bytes, out, |byte, out| write_integer((*byte as i8).into(), out))
+        }
+        _ => out.push_str(&String::from_utf8_lossy(bytes)),
     }
-    out.push(']');
 }
 
 pub fn printer<'a>(array: &'a dyn Array, data_type: &'a DataType, style: Style, zone: &'a Zone) -> Result<Printer<'a>> {
     let print = print_present(array, data_type, style, zone)?;
     let Some(nulls) = array.logical_nulls() else { return Ok(print) };
-    let null = if style == Style::Pretty { "NULL" } else { "null" };
+    let null = if matches!(style, Style::Legacy | Style::Ansi) { "null" } else { "NULL" };
     Ok(Box::new(move |row, out| if nulls.is_null(row) { out.push_str(null) } else { print(row, out) }))
 }
 
@@ -81,8 +117,7 @@ fn print_present<'a>(
         DataType::String | DataType::Char(_) | DataType::Varchar(_) => {
             each(array, |text: &str, out| out.push_str(text))
         }
-        DataType::Binary if style == Style::Pretty => each(array, write_hex),
-        DataType::Binary => each(array, |bytes: &[u8], out| out.push_str(&String::from_utf8_lossy(bytes))),
+        DataType::Binary => each(array, move |bytes, out| write_bytes(bytes, style, out)),
         DataType::Date => each(array, write_date),
         DataType::Timestamp => each(array, |micros, out| write_timestamp(zone.to_local(micros), out)),
         DataType::TimestampNtz => each(array, write_timestamp),

@@ -1,7 +1,7 @@
 //! Columns to CSV records.
 
 use firesteel_expr::prelude::*;
-use firesteel_expr::text::{self, Style};
+use firesteel_expr::text;
 
 use super::Csv;
 
@@ -14,7 +14,7 @@ impl Csv {
     ) -> Result<impl FnMut(usize, &mut String) + 'a> {
         let printer = |(column, field): (&'a ArrayRef, &'a Field)| {
             let print = match field.data_type.is_nested() || field.data_type == DataType::Binary {
-                true => text::printer(column, &field.data_type, Style::Pretty, &self.scalars.zone)?,
+                true => text::printer(column, &field.data_type, self.style, &self.scalars.zone)?,
                 false => self.scalars.printer(column, &field.data_type)?,
             };
             Ok((print, column.logical_nulls()))

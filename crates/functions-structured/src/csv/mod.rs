@@ -6,6 +6,7 @@ mod infer;
 mod split;
 
 use firesteel_expr::prelude::*;
+use firesteel_expr::text::Style;
 use firesteel_types::Settings;
 
 use crate::codec::{Tolerance, as_text};
@@ -35,6 +36,8 @@ pub struct Csv {
     on_stray_quote: StrayQuote,
     line_end: Option<String>,
     case_sensitive: bool,
+    /// For bytes and nested values.
+    style: Style,
     pub(crate) tolerance: Tolerance,
     scalars: Scalars,
 }
@@ -118,6 +121,7 @@ impl Csv {
             },
             line_end: options.get("lineSep").map(String::from),
             case_sensitive: settings.case_sensitive,
+            style: Style::for_people(settings),
             tolerance: Tolerance::new(options, settings),
             scalars: Scalars::new(options, settings)?,
         })

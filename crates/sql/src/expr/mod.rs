@@ -68,15 +68,15 @@ impl Parser<'_> {
             let operand = self.nested(Self::negation)?;
             return Ok(self.operator(start, "not", vec![operand]));
         }
-        let value = self.value()?;
-        self.predicate(start, value)
+        let (before, value) = (self.progress(), self.value()?);
+        self.predicate(start, value, self.progress() - before)
     }
 
     pub fn operator(&self, start: usize, name: &str, args: Vec<Expr>) -> Expr {
         Function { name: name.into(), args, span: self.span(start), ..Function::default() }.into()
     }
 
-    fn predicate(&mut self, start: usize, value: Expr) -> Result<Expr> {
+    fn predicate(&mut self, start: usize, value: Expr, size: usize) -> Result<Expr> {
         const PREDICATES: &[&str] = &["BETWEEN", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP"];
         if self.eat("IS") {
             return self.is_predicate(start, value);
@@ -95,7 +95,7 @@ impl Parser<'_> {
             }
             "in" => self.in_predicate(start, value)?,
             "like" | "ilike" if self.is_any_at(0, &["ANY (", "SOME (", "ALL ("]) => {
-                return self.quantified_like(&name, value, negated);
+                return self.quantified_like(&name, value, size, negated);
             }
             "like" | "ilike" => {
                 let mut args = vec![value, self.value()?];
@@ -152,7 +152,7 @@ impl Parser<'_> {
     }
 
     /// `NOT` applies to each pattern, not to the whole.
-    fn quantified_like(&mut self, name: &str, value: Expr, negated: bool) -> Result<Expr> {
+    fn quantified_like(&mut self, name: &str, value: Expr, size: usize, negated: bool) -> Result<Expr> {
         let (start, operator) = (self.at, if self.is("ALL") { "and" } else { "or" });
         self.advance();
         let patterns = self.arguments(Self::expression)?;
@@ -163,6 +163,7 @@ impl Parser<'_> {
                 "Give at least one pattern.",
             ));
         }
+        self.allow_copy(size.saturating_mul(patterns.len() - 1))?;
         let test = |pattern| negate_if(negated, Expr::call(name, [value.clone(), pattern]));
         self.join_all(operator, patterns.into_iter().map(test).collect())
     }
@@ -201,9 +202,9 @@ impl Parser<'_> {
             "+" => (1, "+", 6),
             "-" => (1, "-", 6),
             "||" => (1, "concat", 6),
-            "<<" => (1, "shiftleft", 5),
-            ">" if touches(1, ">") && touches(2, ">") => (3, "shiftrightunsigned", 5),
-            ">" if touches(1, ">") => (2, "shiftright", 5),
+            "<<" => (1, "<<", 5),
+            ">" if touches(1, ">") && touches(2, ">") => (3, ">>>", 5),
+            ">" if touches(1, ">") => (2, ">>", 5),
             "&" => (1, "&", 4),
             "^" => (1, "^", 3),
             "|" if !self.is_pipe() => (1, "|", 2),
@@ -224,7 +225,7 @@ impl Parser<'_> {
         if self.is_negative_number() {
             return self.postfixed();
         }
-        match self.choose(&[("-", "negative"), ("+", "positive"), ("~", "~")]) {
+        match self.choose(&[("-", "-"), ("+", "positive"), ("~", "~")]) {
             Some(name) => {
                 let operand = self.nested(Self::unary)?;
                 Ok(self.operator(start, name, vec![operand]))
