@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
@@ -76,6 +76,7 @@ def shell(tmp_path, tmp_path_factory):
 class Server:
     process: subprocess.Popen
     url: str
+    sessions: list = field(default_factory=list)
 
     @property
     def address(self):
@@ -84,14 +85,19 @@ class Server:
     def connect(self):
         from pyspark.sql.connect.session import SparkSession
 
-        return SparkSession(self.url)
+        self.sessions.append(SparkSession(self.url))
+        return self.sessions[-1]
 
 
 @pytest.fixture
 def server(shell):
     with shell.start("firesteel", "server", "--port", "0") as process:
         try:
-            yield Server(process, process.stdout.readline().split()[-1])
+            server = Server(process, process.stdout.readline().split()[-1])
+            yield server
+            # A client that outlived its server would spend seconds retrying its last releases.
+            for session in server.sessions:
+                session.client.close()
             assert process.poll() is None, "the server died"
         finally:
             process.terminate()

@@ -120,6 +120,14 @@ def test_a_frame_of_a_table_sees_later_writes_to_it(spark):
     spark.sql("DROP TABLE growing")
 
 
+def test_a_frame_of_text_is_read_as_files_are(spark):
+    def text(*lines):
+        return spark.createDataFrame([(line,) for line in lines], "value string")
+
+    assert spark.read.json(text('{"a":\n1}', '{"b": "x"}')).collect() == [Row(a=1, b=None), Row(a=None, b="x")]
+    assert spark.read.csv(text("n,s", "1,x"), header=True, inferSchema=True).collect() == [Row(n=1, s="x")]
+
+
 def test_metrics_are_observed(spark):
     observation = Observation()
     spark.range(4).observe(observation, F.sum("id").alias("total")).where("id > 0").collect()

@@ -24,6 +24,7 @@ mod scope;
 mod session;
 mod statement;
 mod table_scans;
+mod text_records;
 
 pub use engine::Engine;
 pub use files::Write;

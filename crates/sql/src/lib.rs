@@ -127,7 +127,11 @@ mod tests {
     fn depth_is_limited_however_it_is_reached() {
         let chain = |term: &str, count| term.repeat(count);
         let layered = (0..20).fold("1".to_string(), |inner, _| format!("({inner}{})", chain("+1", 100)));
-        for deep in [chain("(", 10_000) + "1", chain("1+", 10_000) + "1", chain("not ", 10_000) + "true", layered] {
+        let doubling =
+            (0..40).fold("1".to_string(), |inner, _| format!("case {inner} when 1 then 1 when 2 then 2 end"));
+        for deep in
+            [doubling, chain("(", 10_000) + "1", chain("1+", 10_000) + "1", chain("not ", 10_000) + "true", layered]
+        {
             assert_eq!(condition(&format!("select {deep}")), "FAILED_TO_PARSE_TOO_COMPLEX");
         }
         assert_eq!(condition(&format!("select {}true", chain("a=1 or ", 10_000))), "parsed");

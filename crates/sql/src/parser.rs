@@ -10,6 +10,8 @@ use firesteel_types::{Error, ErrorClass, Result, Settings, Span, descend, error}
 use crate::Context;
 use crate::lexer::{Kind, Token, tokenize, unescape};
 
+const MAX_COPIED_TOKENS: usize = 2_000_000;
+
 pub(crate) struct Parser<'a> {
     pub text: &'a str,
     shared_text: Arc<str>,
@@ -17,13 +19,15 @@ pub(crate) struct Parser<'a> {
     pub at: usize,
     pub context: &'a Context<'a>,
     pub settings: &'a Settings,
-    /// The `WINDOW` definitions in scope, innermost last.
-    pub windows: Vec<(String, Window)>,
+    /// The `WINDOW` definitions in scope with their sizes, innermost last.
+    pub windows: Vec<(String, (Window, usize))>,
     double_quoted_names: bool,
     /// How many nodes lie above the one being parsed.
     depth: usize,
     /// The depth of the deepest node within the one being parsed.
     deepest: usize,
+    /// How many tokens' worth of nodes have been copied.
+    copied: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -40,12 +44,15 @@ impl<'a> Parser<'a> {
             double_quoted_names: settings.ansi && settings.flag("spark.sql.ansi.doubleQuotedIdentifiers"),
             depth: 0,
             deepest: 0,
+            copied: 0,
         }
     }
 
     /// Runs a rule that must take all of the text.
     pub fn whole<T>(mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if let Some(open) = self.tokens.iter().position(|token| token.kind == Kind::UnclosedComment) {
+        // The value of a setting may be a glob such as `/data/*`.
+        let open = self.tokens.iter().position(|token| token.kind == Kind::UnclosedComment);
+        if let Some(open) = open.filter(|_| !self.is("SET")) {
             self.at = open;
             return Err(self.refuse(open, "UNCLOSED_BRACKETED_COMMENT", "This comment is never closed."));
         }
@@ -170,6 +177,24 @@ impl<'a> Parser<'a> {
         }
         let message = format!("This is nested more than {MAX_DEPTH} deep. Split it into steps.");
         Err(self.refuse(self.at, "FAILED_TO_PARSE_TOO_COMPLEX", &message))
+    }
+
+    /// A position that counts copied tokens too, so that two of them give the size of what was parsed between.
+    pub fn progress(&self) -> usize {
+        self.at + self.copied
+    }
+
+    /// Allows one more copy of something of this size. Copies of copies would otherwise grow exponentially.
+    pub fn allow_copy(&mut self, size: usize) -> Result<()> {
+        self.copied += size;
+        if self.copied <= MAX_COPIED_TOKENS {
+            return Ok(());
+        }
+        Err(self.refuse(
+            self.at,
+            "FAILED_TO_PARSE_TOO_COMPLEX",
+            "This repeats its parts too often. Split it into steps.",
+        ))
     }
 
     /// From the token with this index to the last one taken.

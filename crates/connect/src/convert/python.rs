@@ -20,7 +20,9 @@ fn shape_of(evaluation: i32) -> Result<PythonShape> {
         0 | 201 | 205..=207 | 209 | 210 | 215 | 216 | 300 | 301 => PythonShape::Rows,
         302 => return Err(unsupported!("`arrow_udtf`")),
         other => {
-            return Err(unsupported!("Python functions of evaluation type {other}, such as those with streaming state"));
+            return Err(unsupported!(
+                "Python functions of evaluation type {other}, such as those with streaming state"
+            ));
         }
     })
 }

@@ -147,12 +147,15 @@ impl Converter<'_> {
             RelType::Transpose(it) => {
                 PlanKind::Transpose { input: self.input(it.input)?, index: self.expressions(it.index_columns)?.pop() }
             }
-            RelType::Parse(it) => PlanKind::Parse {
-                format: it.format().as_str_name().trim_start_matches("PARSE_FORMAT_").to_lowercase(),
-                input: self.input(it.input)?,
-                schema: it.schema.map(|schema| self.schema(schema)).transpose()?.map(Into::into),
-                options: options(it.options),
-            },
+            RelType::Parse(it) => {
+                let format = it.format().as_str_name().trim_start_matches("PARSE_FORMAT_").to_lowercase();
+                let schema = it.schema.map(|schema| self.schema(schema)).transpose()?.map(Into::into);
+                analyzed(&self.frame(*required(it.input, "input")?)?.parse_records(
+                    &format,
+                    schema,
+                    options(it.options),
+                )?)
+            }
             RelType::Join(it) => self.join(*it)?,
             RelType::LateralJoin(it) => PlanKind::Join(Join {
                 kind: join_kind(it.join_type()),

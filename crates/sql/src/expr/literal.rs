@@ -25,7 +25,7 @@ impl Parser<'_> {
             Some(Literal::new(Value::Int(value), data_type))
         };
         let float = |value: Option<f64>, data_type| {
-            value.filter(|value| value.is_finite()).map(|value| Literal::new(Value::Float(value + 0.0), data_type))
+            value.filter(|value| value.is_finite()).map(|value| Literal::new(Value::Float(value), data_type))
         };
         let exact =
             || decimal_literal(digits).map_err(|e| e.with_class(ErrorClass::Parse).at(self.span(start).as_ref()));

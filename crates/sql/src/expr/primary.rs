@@ -152,12 +152,14 @@ impl Parser<'_> {
 
     fn case(&mut self) -> Result<Expr> {
         self.expect("CASE")?;
+        let before = self.progress();
         let subject = if self.is("WHEN") { None } else { Some(self.expression()?) };
-        let mut branches = Vec::new();
+        let (size, mut branches) = (self.progress() - before, Vec::new());
         while branches.is_empty() || self.is("WHEN") {
             self.expect("WHEN")?;
             let test = self.expression()?;
             self.expect("THEN")?;
+            self.allow_copy(if branches.is_empty() { 0 } else { size })?;
             let condition = if let Some(subject) = &subject { Expr::call("=", [subject.clone(), test]) } else { test };
             branches.push((condition, self.expression()?));
         }

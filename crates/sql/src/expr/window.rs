@@ -45,7 +45,8 @@ impl Parser<'_> {
         let (start, name) = (self.at, self.identifier()?);
         let found = self.windows.iter().rev().find(|(known, _)| self.settings.names_match(known, &name));
         let missing = || error!(Analysis, "MISSING_WINDOW_SPECIFICATION", "No WINDOW clause defines `{name}`.");
-        found.map(|(_, window)| window.clone()).ok_or_else(|| missing().at(self.span(start).as_ref()))
+        let (window, size) = found.ok_or_else(|| missing().at(self.span(start).as_ref()))?.1.clone();
+        self.allow_copy(size).map(|()| window)
     }
 
     fn bound(&mut self) -> Result<Bound> {
@@ -97,8 +98,8 @@ impl Parser<'_> {
                 return Err(parser.refuse(start, "INVALID_SQL_SYNTAX.REPETITIVE_WINDOW_DEFINITION", &message));
             }
             parser.expect("AS")?;
-            let window = parser.window()?;
-            parser.windows.push((name, window));
+            let (before, window) = (parser.progress(), parser.window()?);
+            parser.windows.push((name, (window, parser.progress() - before)));
             Ok(())
         })?;
         Ok(true)

@@ -46,7 +46,7 @@ const JOIN_KINDS: &[(&str, JoinKind)] = &[
 
 impl Parser<'_> {
     /// A comma is an inner join that binds as tightly as any other.
-    pub(super) fn source_clause(&mut self) -> Result<Arc<Plan>> {
+    pub fn source_clause(&mut self) -> Result<Arc<Plan>> {
         self.expect("FROM")?;
         self.eat("LATERAL");
         let mut plan = self.relation()?;

@@ -42,7 +42,7 @@ impl Parser<'_> {
     }
 
     /// Takes a `WITH` clause if one comes next, and gives what puts it around a body.
-    pub fn with_clause(&mut self) -> Result<impl FnOnce(Arc<Plan>) -> Arc<Plan> + use<>> {
+    pub fn with_clause(&mut self) -> Result<impl Fn(Arc<Plan>) -> Arc<Plan> + use<>> {
         let (start, mut tables, mut recursive) = (self.at, Vec::<CommonTable>::new(), false);
         if self.eat("WITH") {
             recursive = !self.is_any_at(1, &["AS", "("]) && self.eat("RECURSIVE");
@@ -52,7 +52,11 @@ impl Parser<'_> {
         if let Some(twice) = tables.iter().find(|table| !seen.insert(table.name.to_lowercase())) {
             return Err(self.refuse(start, "DUPLICATED_CTE_NAMES", &format!("WITH defines `{}` twice.", twice.name)));
         }
-        Ok(move |body| if tables.is_empty() { body } else { PlanKind::With { tables, recursive, body }.plan() })
+        Ok(
+            move |body| {
+                if tables.is_empty() { body } else { PlanKind::With { tables: tables.clone(), recursive, body }.plan() }
+            },
+        )
     }
 
     fn common_table(&mut self, recursive: bool) -> Result<CommonTable> {
@@ -75,6 +79,12 @@ impl Parser<'_> {
             self.deepen()?;
         }
         Ok(plan)
+    }
+
+    /// A `SELECT` whose `FROM` came before it, with its `ORDER BY` and `LIMIT`.
+    pub fn select_from(&mut self, input: Arc<Plan>) -> Result<Arc<Plan>> {
+        let selected = self.select(Some(input))?;
+        self.result_clauses(selected, false)
     }
 
     /// `INTERSECT` binds tighter than the others.

@@ -89,14 +89,12 @@ impl Parser<'_> {
         }
         let extended = !self.ends_at(1) && self.eat_any(&["EXTENDED", "FORMATTED"]);
         let name = self.name()?;
-        if !self.partition_spec()?.is_empty() {
-            return Err(unsupported!("describing a partition"));
-        }
+        let partition = self.partition_spec()?;
         let column = if self.is_identifier(0) && !self.is("AS JSON") { Some(self.name()?) } else { None };
         match column {
             _ if self.is("AS JSON") => Err(unsupported!("DESCRIBE AS JSON")),
             Some(column) => Ok(Inspection::Column { table: name, column }),
-            None => Ok(Inspection::Table { name, extended }),
+            None => Ok(Inspection::Table { name, extended, partition }),
         }
     }
 }

@@ -55,6 +55,8 @@ pub enum Statement {
         partition: PartitionSpec,
     },
     Insert(Insert),
+    /// `FROM .. INSERT .. INSERT ..`, one after another.
+    Inserts(Vec<Statement>),
     InsertDirectory {
         path: String,
         format: String,
@@ -132,7 +134,7 @@ pub enum Inspection {
     Functions { built_in: bool, user_defined: bool, pattern: Option<String> },
     CreateTable(Name),
     Database { name: Name, extended: bool },
-    Table { name: Name, extended: bool },
+    Table { name: Name, extended: bool, partition: PartitionSpec },
     Column { table: Name, column: Name },
     Query(Arc<Plan>),
     Function(Name),
@@ -206,6 +208,10 @@ pub enum Alteration {
         column: String,
         default: Option<String>,
     },
+    TypeColumn {
+        column: String,
+        data_type: DataType,
+    },
     SetProperties(Options),
     UnsetProperties(Vec<String>),
     SetLocation(String),
@@ -276,11 +282,25 @@ impl Parser<'_> {
             }
             "UPDATE" | "DELETE" | "MERGE" | "LOAD" | "ADD" | "LIST" | "CALL" | "BEGIN" | "COMMENT" | "GRANT"
             | "REVOKE" => Err(unsupported!("the {keyword} statement")),
-            _ => {
-                let with = self.with_clause()?;
-                if self.is("INSERT") { self.insert(with) } else { Ok(Statement::Query(with(self.query_body()?))) }
-            }
+            _ => self.query_or_inserts(),
         }
+    }
+
+    fn query_or_inserts(&mut self) -> Result<Statement> {
+        let with = self.with_clause()?;
+        if self.is("INSERT") {
+            return self.insert(&|parser| parser.query().map(&with));
+        }
+        let mut outermost =
+            std::iter::successors(Some(0), |&ahead| Some(self.past(ahead))).take_while(|&ahead| !self.ends_at(ahead));
+        if !(self.is("FROM") && outermost.any(|ahead| self.is_any_at(ahead, &["INSERT INTO", "INSERT OVERWRITE"]))) {
+            return Ok(Statement::Query(with(self.query_body()?)));
+        }
+        let (input, mut inserts) = (self.source_clause()?, Vec::new());
+        while self.is("INSERT") {
+            inserts.push(self.insert(&|parser| parser.nested(|parser| parser.select_from(input.clone())).map(&with))?);
+        }
+        Ok(Statement::Inserts(inserts))
     }
 
     fn explain(&mut self) -> Result<Statement> {

@@ -53,7 +53,12 @@ impl Parser<'_> {
             table.properties = self.properties()?;
         } else if self.eat("DEFAULT COLLATION") {
             self.binary_collation()?;
-        } else if self.is_any_at(0, &["CLUSTERED BY", "CLUSTER BY", "SKEWED BY", "ROW FORMAT", "STORED BY"]) {
+        } else if self.eat_any(&["CLUSTERED BY", "CLUSTER BY"]) {
+            // Buckets and clustering only tune Spark's planner, and change no answer.
+            self.enclosed_list(Self::name)?;
+            self.after("SORTED BY", |parser| parser.enclosed_list(Self::sort_order))?;
+            self.after("INTO", |parser| parser.integer::<u32>().and_then(|_| parser.expect("BUCKETS")))?;
+        } else if self.is_any_at(0, &["SKEWED BY", "ROW FORMAT", "STORED BY"]) {
             return Err(unsupported!("{} {} on a table", self.keyword(), self.word(1).to_ascii_uppercase()));
         } else {
             return Ok(false);
@@ -117,6 +122,8 @@ impl Parser<'_> {
             Ok(Alteration::DefaultColumn { column, default: Some(self.with_text(Self::expression)?.1) })
         } else if self.eat("DROP DEFAULT") {
             Ok(Alteration::DefaultColumn { column, default: None })
+        } else if self.eat("TYPE") {
+            Ok(Alteration::TypeColumn { column, data_type: self.data_type()? })
         } else if self.ends_at(0) {
             Err(self.not_allowed(start, "Say what to change about the column."))
         } else {
@@ -133,7 +140,7 @@ impl Parser<'_> {
         if self.is("LOCATION") { Err(unsupported!("a partition with a location of its own")) } else { Ok(partitions) }
     }
 
-    pub(super) fn insert(&mut self, with: impl FnOnce(Arc<Plan>) -> Arc<Plan>) -> Result<Statement> {
+    pub(super) fn insert(&mut self, query: &dyn Fn(&mut Self) -> Result<Arc<Plan>>) -> Result<Statement> {
         self.expect("INSERT")?;
         let overwrite =
             self.choose(&[("OVERWRITE", true), ("INTO", false)]).ok_or_else(|| self.expected("INTO or OVERWRITE"))?;
@@ -144,7 +151,7 @@ impl Parser<'_> {
             let options = self.after("OPTIONS", Self::properties)?.unwrap_or_default();
             let named = options.iter().find(|(key, _)| key.eq_ignore_ascii_case("path")).map(|(_, path)| path.clone());
             let path = path.or(named).ok_or_else(|| self.expected("a path"))?;
-            return Ok(Statement::InsertDirectory { path, format, options, query: with(self.query()?) });
+            return Ok(Statement::InsertDirectory { path, format, options, query: query(self)? });
         }
         self.eat("TABLE");
         let (table, partition) = (self.name()?, self.partition_spec()?);
@@ -153,7 +160,7 @@ impl Parser<'_> {
         }
         let by_name = self.eat("BY NAME");
         let columns = if self.is("(") && !self.starts_query(1) { self.identifiers()? } else { Vec::new() };
-        Ok(Statement::Insert(Insert { table, overwrite, partition, columns, by_name, query: with(self.query()?) }))
+        Ok(Statement::Insert(Insert { table, overwrite, partition, columns, by_name, query: query(self)? }))
     }
 
     pub(super) fn maintenance(&mut self) -> Result<Statement> {
