@@ -15,7 +15,7 @@ def test_an_install_runs_the_example(shell, request, source):
     apart = {"PYTHONPATH": "", "PYSPARK_PYTHON": "", "FIRESTEEL_BINARY": ""}
     shell.run(sys.executable, "-m", "venv", "env")
     tools = shell.folder / "env/bin"
-    origin = f"git+file://{ROOT}"
+    origin = f"git+file://localhost{ROOT}"
     if source == "wheel":
         shell.run(tools / "pip", "wheel", "--no-deps", ROOT, timeout=BUILD_SECONDS, **apart)
         origin = next(shell.folder.glob("*.whl")).as_uri()
