@@ -36,6 +36,7 @@ def install() -> None:
     builder.create = _unless_remote(getattr(builder, "create", builder.getOrCreate), _create)
     SparkSession.__new__ = staticmethod(lambda *args, **kwargs: _get_or_create({}))  # type: ignore[method-assign]
     _load_submitted_settings_into_confs()
+    _give_threads_the_session()
 
 
 def _supply(module_name: str, *supplied: Any) -> None:
@@ -96,3 +97,13 @@ def _load_submitted_settings_into_confs() -> None:
             self.setAll(list(submitted_settings().items()))
 
     SparkConf.__init__ = make_with_defaults  # type: ignore[method-assign]
+
+
+def _give_threads_the_session() -> None:
+    """Under Connect an `InheritableThread` must be told its session, and classic programs tell it none."""
+    make = pyspark.InheritableThread.__init__
+
+    def make_with_session(self: Any, target: Any, *args: Any, session: Any = None, **kwargs: Any) -> None:
+        make(self, target, *args, session=session or SparkContext.getOrCreate().session(), **kwargs)
+
+    pyspark.InheritableThread.__init__ = make_with_session  # type: ignore[method-assign]

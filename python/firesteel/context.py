@@ -62,6 +62,7 @@ class SparkContext(Sources):
         self.master, self.appName = self._settings["spark.master"], self._settings["spark.app.name"]
         self.sessions: weakref.WeakSet[SparkSession] = weakref.WeakSet()
         self._checkpoint_folder: str | None = None
+        self._archives: list[str] = []
         self._thread = threading.local()
         with SparkContext._lock:
             if SparkContext._active_spark_context is not None:
@@ -174,6 +175,9 @@ class SparkContext(Sources):
         self.setLocalProperty("spark.jobGroup.id", groupId)
         self.setJobDescription(description)
 
+    def setInterruptOnCancel(self, interruptOnCancel: bool) -> None:
+        """A cancelled task's worker is always stopped."""
+
     def cancelJobGroup(self, groupId: str) -> None:
         for session in list(self.sessions):
             session.interruptTag(_group_tag(groupId))
@@ -207,6 +211,15 @@ class SparkContext(Sources):
     def addArchive(self, path: str) -> None:
         location, _, alias = path.removeprefix("file://").partition("#")
         shutil.unpack_archive(location, self.files_folder / Path(alias or location).name)
+        self._archives.append(Path(location).resolve().as_uri())
+
+    @property
+    def listFiles(self) -> list[str]:
+        return [path.resolve().as_uri() for path in self.files_folder.iterdir() if path.is_symlink()]
+
+    @property
+    def listArchives(self) -> list[str]:
+        return list(self._archives)
 
     def addPyFile(self, path: str) -> None:
         self.addFile(path)

@@ -27,6 +27,8 @@ pub(crate) struct Level {
     pub lambda_parameters: Vec<(String, Column)>,
     pub hoisted: Hoisted,
     pub in_aggregate: bool,
+    /// Set while a name that both a column and a select alias have is tried in its other meaning.
+    pub second_reading: bool,
     /// The titles of this level's columns that the subquery now being analyzed has used.
     pub lent: Vec<String>,
 }
@@ -40,6 +42,7 @@ impl Level {
             lambda_parameters: Vec::new(),
             hoisted: Hoisted::default(),
             in_aggregate: false,
+            second_reading: false,
             lent: Vec::new(),
         }
     }

@@ -51,11 +51,10 @@ struct Analyzer<'a> {
 
 impl<'a> Analyzer<'a> {
     fn new(environment: &'a dyn Environment) -> Self {
-        let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64);
         Self {
             environment,
             settings: environment.settings(),
-            now,
+            now: firesteel_expr::calendar::now(),
             level: Level::new(Relation::one_row(), Clause::Select),
             enclosing: Vec::new(),
             common_tables: Vec::new(),

@@ -174,14 +174,15 @@ impl Relation {
 
     /// Other names, over a plan that still gives all of this one's columns.
     pub(crate) fn renamed(&self, logical: Logical, output: Vec<Attribute>) -> Self {
-        Self::new(logical, output).made_from(self).edit(|parts| parts.transparent = true)
+        Self::new(logical, output)
+            .made_from(self)
+            .edit(|parts| (parts.transparent, parts.hidden) = (true, self.hidden.clone()))
     }
 
     /// The same names, over a plan that still gives all of this one's columns.
     pub(crate) fn with_plan(&self, logical: Logical) -> Self {
         self.renamed(logical, Vec::new()).edit(|parts| {
-            (parts.output, parts.hidden, parts.grouped) =
-                (self.output.clone(), self.hidden.clone(), self.grouped.clone());
+            (parts.output, parts.grouped) = (self.output.clone(), self.grouped.clone());
         })
     }
 

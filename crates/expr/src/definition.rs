@@ -25,6 +25,9 @@ type Bind = dyn Fn(Call) -> Result<Expr> + Send + Sync;
 type Title = dyn Fn(&str, &[String]) -> String + Send + Sync;
 type TypedTitle = fn(&[String], &[&DataType]) -> Option<String>;
 
+/// The definition that binds every call with a collated argument, under the called function's name.
+pub const COLLATED_CALL: &str = "collated_call";
+
 /// Finds a function by its lower-case name.
 pub type Lookup = fn(&str) -> Option<&'static Definition>;
 
@@ -123,6 +126,12 @@ impl Definition {
                 call.args.len()
             );
         }
+        let operands = call.args.iter().chain(call.order.iter().map(|key| &key.expr));
+        let collated = operands.map(Expr::data_type).any(DataType::has_collation);
+        collated.then(|| (call.lookup)(COLLATED_CALL)).flatten().unwrap_or(self).body(call)
+    }
+
+    fn body(&self, call: Call) -> Result<Expr> {
         self.bind.as_ref().ok_or_else(|| internal!("`{}` has no body.", self.name))?(call)
     }
 }
@@ -169,6 +178,13 @@ impl<'a> Call<'a> {
             order: Vec::new(),
             now,
         }
+    }
+
+    /// Binds with the function's own body, whatever collations the arguments have.
+    pub fn bind_as_it_is(self) -> Result<Expr> {
+        (self.lookup)(self.name)
+            .ok_or_else(|| internal!("`{}` is not in the table of functions.", self.name))?
+            .body(self)
     }
 
     /// Binds another function, for rewrites.

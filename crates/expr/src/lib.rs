@@ -21,11 +21,13 @@ pub mod variant;
 
 pub use cast::{CastMode, Caster, can_cast, can_up_cast, cast, store_cast};
 pub use coerce::{Param, Widening, common_type, is_atomic, wider_type};
-pub use definition::{Call, Definition, FunctionKind, Lambdas, Lookup, aggregate, generator, scalar, window};
+pub use definition::{
+    COLLATED_CALL, Call, Definition, FunctionKind, Lambdas, Lookup, aggregate, generator, scalar, window,
+};
 pub use evaluate::Program;
 pub use frame::{Frame, Partition};
 pub use function::{Arguments, Function, Kernel, Vector};
 pub use random::{Twister, XorShift, murmur};
-pub use signature::Signature;
+pub use signature::{QUERY_START, Signature};
 pub use text::interval_literal;
 pub use tree::{Column, ColumnId, ColumnSet, Expr, Op, SortKey};

@@ -15,6 +15,7 @@ pub struct Signature {
     defaults: Vec<Literal>,
     optional: usize,
     repeats: bool,
+    exact: bool,
     result: DataType,
     nullable: bool,
 }
@@ -27,6 +28,7 @@ impl Definition {
             defaults: Vec::new(),
             optional: 0,
             repeats: false,
+            exact: false,
             result: DataType::Null,
             nullable: false,
         }
@@ -61,6 +63,11 @@ impl Signature {
         Self { repeats: true, ..self }
     }
 
+    /// Only an untyped null is cast.
+    pub fn exact(self) -> Self {
+        Self { exact: true, ..self }
+    }
+
     pub fn returns(self, result: impl Into<DataType>) -> Self {
         Self { result: result.into(), ..self }
     }
@@ -82,7 +89,7 @@ impl Signature {
     }
 
     pub fn bind(self, bind: impl Fn(Call) -> Result<Expr> + Send + Sync + 'static) -> Definition {
-        let Self { mut definition, params, defaults, optional, repeats, nullable, .. } = self;
+        let Self { mut definition, params, defaults, optional, repeats, exact, nullable, .. } = self;
         let least = params.len() - optional;
         if !defaults.is_empty() {
             let (plain, shown) = (definition.clone(), defaults.clone());
@@ -92,6 +99,12 @@ impl Signature {
             });
         }
         definition.arity(least..=if repeats { usize::MAX } else { params.len() }).bind(move |mut call| {
+            let param = |argument: usize| params[argument.min(params.len() - 1)];
+            let needs_cast =
+                |at: &usize| !param(*at).accepts(call.type_of(*at)) && *call.type_of(*at) != DataType::Null;
+            if exact && let Some(argument) = (0..call.args.len()).find(needs_cast) {
+                return Err(call.wrong_type(argument, &param(argument).to_string()));
+            }
             call.args.extend(defaults.iter().skip(call.args.len() - least).cloned().map(Expr::literal));
             call.expect_all(&params)?;
             bind(call).map(|bound| bound.with_nullable(nullable || bound.nullable()))
@@ -102,6 +115,9 @@ impl Signature {
 fn default_title(default: &Literal) -> String {
     value_to_string(&default.value, &default.data_type, Style::Pretty, &Zone::utc()).unwrap_or_default()
 }
+
+/// The name of the function that gives the microseconds from 1970 to the start of the query.
+pub const QUERY_START: &str = "query_start";
 
 impl Kernel {
     /// For a function that is not worth a vectorised kernel. `compute` sees nulls too.
@@ -189,9 +205,24 @@ impl Call<'_> {
         }
     }
 
+    /// A value that is made from the time at which the query begins.
+    ///
+    /// A DataFrame may run long after it is analyzed, so the optimizer puts that run's time in place of [`QUERY_START`].
+    pub fn of_clock(&self, result: DataType, value: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Expr {
+        let now = self.now;
+        let start = Function::new(QUERY_START, (), Kernel::values(DataType::Long, move |_| Ok(Value::Int(now))))
+            .apply(Vec::new(), DataType::Long);
+        let kernel =
+            Kernel::values(result.clone(), move |row| Ok(Value::Int(value(row[0].as_int().unwrap_or_default()))));
+        self.function(kernel).apply(vec![start], result)
+    }
+
     /// The call, null whenever an argument is.
     pub fn strict(&self, result: impl Into<DataType>, kernel: Kernel) -> Expr {
         let result = result.into();
+        if self.args.iter().any(|arg| arg.as_literal() == Some(&Value::Null)) {
+            return Expr::null(result);
+        }
         self.function(kernel.giving(&result)).strict().apply(self.args.clone(), result)
     }
 

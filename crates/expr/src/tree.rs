@@ -98,8 +98,8 @@ impl Expr {
         let function = if let Op::Function(function) = &op { Some(function) } else { None };
         let volatile = function.is_some_and(|function| function.volatile) || args.iter().any(Expr::is_volatile);
         let per_row = function.is_none_or(|function| matches!(function.kernel, Kernel::Rows(_) | Kernel::Lazy(_)));
-        let fixed_width =
-            !data_type.is_nested() && !matches!(data_type, DataType::String | DataType::Binary | DataType::Variant);
+        let fixed_width = !data_type.is_nested()
+            && !matches!(data_type, DataType::String | DataType::Collated(_) | DataType::Binary | DataType::Variant);
         Self(Arc::new(Node {
             hash: foldhash::quality::FixedState::default().hash_one((&op, &args)),
             size: args.iter().fold(1, |size, arg| size.saturating_add(arg.0.size)),

@@ -15,12 +15,14 @@ mod moments;
 mod quantiles;
 mod ranking;
 mod registers;
+mod staged;
 mod totals;
 
 pub use accumulator::{Accumulator, Aggregate, Groups, WindowFunction, WindowRows};
 pub use comparable::{comparable_rows, normalize};
 pub use footprint::{compact, footprint};
 pub use lists::{Lists, order_by_group};
+pub use staged::in_two_stages;
 
 pub fn definitions() -> Vec<firesteel_expr::Definition> {
     let families = [

@@ -6,6 +6,7 @@ mod access;
 mod arrays;
 mod folds;
 mod generators;
+mod identity;
 mod lambdas;
 mod maps;
 mod ordering;
@@ -22,6 +23,7 @@ pub fn definitions() -> Vec<Definition> {
         arrays::definitions(),
         folds::definitions(),
         generators::definitions(),
+        identity::definitions(),
         lambdas::definitions(),
         maps::definitions(),
         ordering::definitions(),

@@ -8,12 +8,18 @@ use crate::in_range;
 
 fn present(name: &'static str, result: DataType, value: fn(i64, &Zone) -> i64) -> Definition {
     scalar(name).arity(0..=0).bind(move |call| {
-        Ok(Expr::literal(Literal::new(Value::Int(value(call.now, &call.settings.zone)), result.clone())))
+        let zone = call.settings.zone.clone();
+        Ok(call.of_clock(result.clone(), move |now| value(now, &zone)))
     })
 }
 
 fn count_of<const UNIT: i64>(name: &'static str, doc: &'static str) -> Definition {
-    scalar(name).doc(doc).takes([ANY_TIMESTAMP]).returns(LONG).kernel(kernel!(|micros: i64| micros.div_euclid(UNIT)))
+    scalar(name)
+        .doc(doc)
+        .takes([ANY_TIMESTAMP])
+        .exact()
+        .returns(LONG)
+        .kernel(kernel!(|micros: i64| micros.div_euclid(UNIT)))
 }
 
 fn from_count(name: &'static str, doc: &'static str, unit: i64) -> Definition {

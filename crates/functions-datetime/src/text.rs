@@ -37,7 +37,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             })
             .arity(0..=2)
             .bind(|call| match call.args.is_empty() {
-                true => Ok(Expr::literal(call.now.div_euclid(MICROS_PER_SECOND))),
+                true => Ok(call.of_clock(DataType::Long, |now| now.div_euclid(MICROS_PER_SECOND))),
                 false => call.invoke("to_unix_timestamp", call.args.clone()),
             }),
         scalar("date_format")
@@ -77,6 +77,13 @@ fn convert(mut call: Call, result: DataType, ansi: bool) -> Result<Expr> {
         call.expect_all(&[READABLE, STRING])?;
     }
     let (mode, settings) = (if ansi { CastMode::Ansi } else { CastMode::Legacy }, call.settings);
+    if call.args.len() == 2 && *call.type_of(0) != DataType::String {
+        // With a pattern, Spark takes a timestamp's count of microseconds as it is, whichever kind it asks for.
+        call.expect(0, Param::OneOf(&[TIMESTAMP, TIMESTAMP_NTZ]))?;
+        let kind = if result == DataType::Date { DataType::Timestamp } else { result.clone() };
+        call.args[0] =
+            Expr::strict("same_micros", (), call.args[..1].to_vec(), kind, Kernel::unary(|array| Ok(array.clone())));
+    }
     if call.args.len() == 1 || *call.type_of(0) != DataType::String {
         let converted = cast(call.args[0].clone(), &result, mode, settings)?;
         return Ok(converted.with_nullable(converted.nullable() || (call.args.len() == 2 && !ansi)));

@@ -2,6 +2,8 @@
 //!
 //! Each family's crate lists its definitions; this one joins them and finds them by name.
 
+#[cfg(test)]
+mod reference;
 mod refused;
 
 use std::sync::LazyLock;
@@ -10,18 +12,22 @@ use firesteel_expr::{Call, Definition, Expr, calendar};
 use firesteel_types::{Result, Settings, internal};
 use foldhash::HashMap;
 
-static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
-    let families = [
-        firesteel_functions_aggregate::definitions(),
-        firesteel_functions_collection::definitions(),
-        firesteel_functions_datetime::definitions(),
-        firesteel_functions_math::definitions(),
-        firesteel_functions_string::definitions(),
-        firesteel_functions_structured::definitions(),
-        refused::definitions(),
-    ];
-    families.into_iter().flatten().collect()
-});
+pub use firesteel_functions_aggregate::in_two_stages;
+pub use firesteel_functions_collation::common_type_of as common_collation;
+
+type Family = (&'static str, fn() -> Vec<Definition>);
+
+const FAMILIES: [Family; 6] = [
+    ("Operators, conditions and numbers", firesteel_functions_math::definitions),
+    ("Strings and bytes", firesteel_functions_string::definitions),
+    ("Dates, times and intervals", firesteel_functions_datetime::definitions),
+    ("Arrays, maps and structs", firesteel_functions_collection::definitions),
+    ("JSON, CSV, XML and VARIANT", firesteel_functions_structured::definitions),
+    ("Aggregates and window functions", firesteel_functions_aggregate::definitions),
+];
+
+static DEFINITIONS: LazyLock<Vec<Definition>> =
+    LazyLock::new(|| FAMILIES.iter().flat_map(|(_, definitions)| definitions()).chain(refused::definitions()).collect());
 
 static BY_NAME: LazyLock<HashMap<&str, &Definition>> = LazyLock::new(|| {
     let names = |entry: &'static Definition| entry.aliases.iter().chain([&entry.name]).map(move |name| (*name, entry));

@@ -52,7 +52,7 @@ impl Optimizer<'_> {
     }
 
     fn same_values(&self, a: &[Column], b: &[Column]) -> Result<Vec<Expr>> {
-        a.iter().zip(b).map(|(a, b)| self.call("<=>", [a.expr(), b.expr()])).collect()
+        a.iter().zip(b).map(|(a, b)| self.call("identical", [a.expr(), b.expr()])).collect()
     }
 
     fn widen(&self, plan: &Logical, domain: &Domain) -> Result<Widened> {

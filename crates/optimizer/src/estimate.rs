@@ -28,6 +28,8 @@ pub struct Origin {
     field: usize,
     rows: f64,
     statistics: firesteel_logical::ColumnStatistics,
+    /// A bound on how many of its values pass the filters so far.
+    surviving: f64,
 }
 
 fn as_number(value: &Value) -> Option<f64> {
@@ -89,6 +91,7 @@ impl Estimate {
                     source: source.clone(),
                     field,
                     rows: statistics.rows,
+                    surviving: f64::MAX,
                     statistics: statistics.columns.get(field).cloned().unwrap_or_default(),
                 };
                 Self {
@@ -100,9 +103,10 @@ impl Estimate {
             Node::Range { start, end, step, .. } => {
                 Self::of_rows(((*end as f64 - *start as f64) / *step as f64).max(1.0))
             }
-            Node::Filter(condition) => with_rows(input.rows * input.selectivity(condition.conjuncts(), plan), input),
+            Node::Filter(condition) => with_rows(input.rows * input.selectivity(condition.conjuncts(), plan), input)
+                .narrowed(condition.conjuncts()),
             Node::Aggregate { keys, .. } => {
-                let rows = keys.iter().map(|key| input.distinct(&key.expr)).product::<f64>().min(input.rows);
+                let rows = input.groups(keys.iter().map(|key| &key.expr));
                 let origins = keys
                     .iter()
                     .filter_map(|key| Some((key.id, input.origins.get(&key.expr.as_column()?)?.clone())))
@@ -118,6 +122,35 @@ impl Estimate {
             Node::Union(_) => Self::of_rows(total),
             _ => input,
         }
+    }
+
+    fn narrowed(mut self, conditions: &[Expr]) -> Self {
+        self.origins.values_mut().for_each(|origin| origin.surviving = origin.surviving.min(self.rows));
+        for condition in conditions {
+            if let Some(("=" | "in", [value, candidates @ ..])) = condition.as_call()
+                && let Some(origin) = value.as_column().and_then(|id| self.origins.get_mut(&id))
+                && candidates.iter().all(Expr::is_foldable)
+            {
+                origin.surviving = origin.surviving.min(candidates.len() as f64);
+            }
+        }
+        self
+    }
+
+    /// How many groups these keys make. The columns of one table have no more combinations than it has rows.
+    pub fn groups<'a>(&self, keys: impl IntoIterator<Item = &'a Expr>) -> f64 {
+        let columns = keys
+            .into_iter()
+            .flat_map(Expr::columns)
+            .unique()
+            .map(|id| self.origins.get(&id))
+            .collect::<Option<Vec<_>>>();
+        let Some(columns) = columns else { return self.rows };
+        let of_table = |origins: Vec<&Origin>| {
+            origins.iter().map(|origin| origin.distinct().min(origin.surviving)).product::<f64>().min(origins[0].rows)
+        };
+        let tables = columns.into_iter().into_group_map_by(|origin| Arc::as_ptr(&origin.source).addr());
+        tables.into_values().map(of_table).product::<f64>().min(self.rows).max(1.0)
     }
 
     /// How many values the expression can take before filters. An upper bound where nothing better is known.

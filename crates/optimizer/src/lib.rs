@@ -4,6 +4,7 @@
 //! once, reads only the columns that it needs, and has the keys and build side of every join chosen.
 //! Nothing here knows where a plan will run.
 
+mod collations;
 mod conditions;
 mod decorrelate;
 mod domain;
@@ -15,6 +16,7 @@ mod push_down;
 mod renumber;
 mod share;
 mod simplify;
+mod stages;
 
 use std::sync::Arc;
 
@@ -45,14 +47,23 @@ impl Caches for NoCaches {
 
 /// The result has the plan's columns, by position.
 pub fn optimize(plan: &Logical, settings: &Settings, caches: &dyn Caches) -> Result<Logical> {
-    let optimizer = Optimizer { settings };
-    let mut plan = renumber::renumber(&prune::prune(plan, caches)?);
-    plan = optimizer.push_down(&bottom_up(&plan, &mut |plan| Ok(simplify::fold_node(plan)))?)?;
-    if plan.contains(&mut |plan| matches!(plan.node(), Node::Join(_))) {
+    let (optimizer, now) = (Optimizer { settings }, firesteel_expr::calendar::now());
+    let mut plan = bottom_up(&prune::prune(plan, caches)?, &mut |plan| optimizer.compare_by_keys(plan))?;
+    plan = renumber::renumber(&plan);
+    plan = optimizer.push_down(&bottom_up(&plan, &mut |plan| Ok(simplify::fold_node(plan, now)))?)?;
+    let has = |plan: &Logical, test: fn(&Node) -> bool| plan.contains(&mut |part| test(part.node()));
+    let has_joins = has(&plan, |node| matches!(node, Node::Join(_)));
+    if has_joins {
         // Filters went first, so that a subquery's domain is taken from joined rows and not from a cross product.
         plan = prune::prune(&plan, &NoCaches)?;
         plan = renumber::renumber(&bottom_up(&plan, &mut |plan| optimizer.decorrelate(plan))?);
-        plan = optimizer.order_joins(&optimizer.push_down(&plan)?)?;
+        plan = prune::prune(&optimizer.push_down(&plan)?, &NoCaches)?;
+    }
+    if has(&plan, |node| matches!(node, Node::Expand { .. })) {
+        plan = renumber::renumber(&bottom_up(&plan, &mut |plan| Ok(stages::before_expanding(plan)))?);
+    }
+    if has_joins {
+        plan = optimizer.plan_joins(&plan).plan;
     }
     plan = bottom_up(&prune::prune(&plan, &NoCaches)?, &mut |plan| Ok(projections::merge(plan)))?;
     Ok(share::share_repeats(&plan))

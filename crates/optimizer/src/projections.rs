@@ -5,7 +5,7 @@ use firesteel_logical::{Logical, Named, Node};
 use foldhash::HashMap;
 
 /// Keeps a long chain of columns, each made from the last, from becoming one deep expression.
-const MAX_INLINED_SIZE: u32 = 100;
+pub const MAX_INLINED_SIZE: u32 = 100;
 
 pub fn merge(plan: Logical) -> Logical {
     let Some(input) = plan.inputs().first() else { return plan };

@@ -7,7 +7,7 @@ use firesteel_types::{Result, descend};
 use itertools::Itertools;
 
 use crate::Caches;
-use crate::conditions::at_most_one_row;
+use crate::conditions::{at_most_one_row, exactly_one_row};
 
 /// The result has exactly the plan's columns.
 pub fn prune(plan: &Logical, caches: &dyn Caches) -> Result<Logical> {
@@ -113,6 +113,12 @@ fn adds_nothing(join: &Join, right: &Logical, needed: &ColumnSet) -> bool {
     match join.kind {
         JoinKind::Mark(id) => !needed.contains(&id),
         JoinKind::Single => right.ids().all(|id| !needed.contains(&id)),
+        JoinKind::Inner => {
+            join.keys.is_empty()
+                && join.conditions.is_empty()
+                && right.ids().all(|id| !needed.contains(&id))
+                && exactly_one_row(right)
+        }
         JoinKind::Left => right.ids().all(|id| !needed.contains(&id)) && at_most_one_row(right),
         _ => false,
     }

@@ -79,7 +79,8 @@ impl Optimizer<'_> {
                 let (below, above) = self.translate(&conditions, &definitions)?;
                 let above = above.iter().map(|condition| condition.substitute(&|id| definitions.get(&id).cloned()));
                 Ok(self.filtered(input, below)?.filter(above.collect()))
-            }),
+            })
+            .map(without_empty_branches),
             Node::Join(join) => descend(|| self.filtered_join(plan, join.clone(), conditions)),
             Node::Limit { skip, fetch } => {
                 Ok(limited(descend(|| self.push_down(&inputs[0]))?, *skip, *fetch).filter(conditions))
@@ -194,6 +195,24 @@ fn mirrored(conditions: &[Expr], key: &Expr, other: &Expr) -> Vec<Expr> {
     conditions.iter().filter_map(mirror).collect()
 }
 
+fn has_no_rows(plan: &Logical) -> bool {
+    match plan.node() {
+        Node::Values { batch, .. } => batch.num_rows() == 0,
+        Node::Project(_) | Node::Filter(_) => descend(|| has_no_rows(&plan.inputs()[0])),
+        _ => false,
+    }
+}
+
+fn without_empty_branches(union: Logical) -> Logical {
+    match union.inputs().iter().filter(|input| !has_no_rows(input)).cloned().collect_vec().as_slice() {
+        [] => Logical::empty(union.columns().to_vec()),
+        [only] => only
+            .clone()
+            .project(union.ids().zip(only.columns()).map(|(id, column)| Named { id, expr: column.expr() }).collect()),
+        several => union.with_inputs(several.to_vec()),
+    }
+}
+
 /// A limit goes below projections, where it may meet a sort and make it a top-K.
 fn limited(input: Logical, skip: usize, fetch: Option<usize>) -> Logical {
     match input.node() {
@@ -202,6 +221,12 @@ fn limited(input: Logical, skip: usize, fetch: Option<usize>) -> Logical {
         }
         Node::Call { .. } if !input.node().is_volatile() => {
             input.with_inputs(vec![descend(|| limited(input.inputs()[0].clone(), skip, fetch))])
+        }
+        // A query that asks for only so many rows need not be guarded against endless ones.
+        Node::Recursive { id, columns, max_levels, .. } if fetch.is_some() => {
+            let unguarded =
+                Node::Recursive { id: *id, columns: columns.clone(), max_levels: *max_levels, max_rows: None };
+            Logical::new(unguarded, input.inputs().to_vec()).under(Node::Limit { skip, fetch })
         }
         Node::Limit { skip: first, fetch: most } => {
             let fetch = most.map(|most| most.saturating_sub(skip)).into_iter().chain(fetch).min();

@@ -1,14 +1,18 @@
 //! Computes constants, and simplifies conditions.
 
-use firesteel_expr::{Expr, Op};
+use firesteel_expr::{Expr, Op, QUERY_START};
 use firesteel_logical::Logical;
 use firesteel_types::{DataType, Literal, Result, Value, descend};
 use itertools::Itertools;
 
 use crate::Optimizer;
 
-pub fn fold_node(plan: Logical) -> Logical {
-    Logical::new(plan.node().map_exprs(&mut fold), plan.inputs().to_vec())
+/// `now` is the time of this run, in microseconds since 1970.
+pub fn fold_node(plan: Logical, now: i64) -> Logical {
+    let timed = |expr: &Expr| {
+        expr.replace(&mut |part| matches!(part.as_call(), Some((QUERY_START, _))).then(|| Expr::literal(now)))
+    };
+    Logical::new(plan.node().map_exprs(&mut |expr| fold(&timed(expr))), plan.inputs().to_vec())
 }
 
 /// A constant whose evaluation fails is left, so that it fails only if a row reaches it.

@@ -88,9 +88,8 @@ impl Parser<'_> {
         };
         match parsed {
             DataType::Time(_) => drop(self.eat("WITHOUT TIME ZONE")),
-            DataType::String | DataType::Char(_) | DataType::Varchar(_) if self.eat("COLLATE") => {
-                self.binary_collation()?
-            }
+            DataType::String if self.eat("COLLATE") => return DataType::collated(&self.name()?.join(".")),
+            DataType::Char(_) | DataType::Varchar(_) if self.eat("COLLATE") => self.binary_collation()?,
             _ => {}
         }
         Ok(parsed)
@@ -99,7 +98,9 @@ impl Parser<'_> {
     /// Takes the name of a collation, which must be the one that all strings have.
     pub fn binary_collation(&mut self) -> Result<()> {
         match self.name()?.pop() {
-            Some(name) if !name.eq_ignore_ascii_case("UTF8_BINARY") => Err(unsupported!("the collation {name}")),
+            Some(name) if !name.eq_ignore_ascii_case("UTF8_BINARY") => {
+                Err(unsupported!("the collation {name} as a default, or on CHAR and VARCHAR"))
+            }
             _ => Ok(()),
         }
     }

@@ -21,6 +21,8 @@ pub enum DataType {
     /// Precision and scale.
     Decimal(u8, i8),
     String,
+    /// A string that does not compare by its bytes.
+    Collated(crate::Collation),
     /// Only in declared schemas: an expression's type is [`DataType::without_length_limits`].
     Char(u32),
     /// Only in declared schemas, like `Char`.
@@ -112,14 +114,17 @@ impl DataType {
         Self::Struct(fields.into_iter().collect())
     }
 
+    #[inline]
     pub fn is_integral(&self) -> bool {
         matches!(self, Self::Byte | Self::Short | Self::Int | Self::Long)
     }
 
+    #[inline]
     pub fn is_floating(&self) -> bool {
         matches!(self, Self::Float | Self::Double)
     }
 
+    #[inline]
     pub fn is_numeric(&self) -> bool {
         self.is_integral() || self.is_floating() || matches!(self, Self::Decimal(..))
     }
@@ -164,7 +169,7 @@ impl DataType {
         })
     }
 
-    fn rebuild(&self, nullable: bool, leaf: &dyn Fn(&DataType) -> DataType) -> Self {
+    pub(crate) fn rebuild(&self, nullable: bool, leaf: &dyn Fn(&DataType) -> DataType) -> Self {
         let inner = |part: &DataType| part.rebuild(nullable, leaf);
         match self {
             Self::Array(element, nulls) => Self::array(inner(element), nullable || *nulls),
@@ -242,6 +247,7 @@ impl fmt::Display for DataType {
             Self::Double => f.write_str("double"),
             Self::Decimal(precision, scale) => write!(f, "decimal({precision},{scale})"),
             Self::String => f.write_str("string"),
+            Self::Collated(collation) => write!(f, "string collate {collation}"),
             Self::Char(length) => write!(f, "char({length})"),
             Self::Varchar(length) => write!(f, "varchar({length})"),
             Self::Binary => f.write_str("binary"),

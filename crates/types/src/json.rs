@@ -35,7 +35,7 @@ impl DataType {
                     let metadata = json["metadata"].as_object().filter(|entries| !entries.is_empty());
                     Ok(Field {
                         name: json["name"].as_str().ok_or_else(invalid)?.into(),
-                        data_type: Self::from_json(&json["type"])?,
+                        data_type: with_collation(Self::from_json(&json["type"])?, json)?,
                         nullable: json["nullable"].as_bool().unwrap_or(true),
                         metadata: metadata.map(|_| json["metadata"].to_string().into()),
                     })
@@ -50,6 +50,17 @@ impl DataType {
     }
 }
 
+/// Spark writes a field's collation in its metadata, so that older readers see a plain string.
+fn with_collation(data_type: DataType, field: &Json) -> Result<DataType> {
+    let Some(collations) = field["metadata"]["__COLLATIONS"].as_object() else { return Ok(data_type) };
+    match (collations.values().next().and_then(Json::as_str), &data_type) {
+        (Some(name), DataType::String | DataType::Array(..)) => {
+            Ok(data_type.with_strings(&DataType::collated(name.rsplit('.').next().unwrap_or(name))?))
+        }
+        _ => Err(unsupported!("collated strings in a map")),
+    }
+}
+
 fn field_to_json(field: &Field) -> Json {
     let metadata = field.metadata.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(json!({}));
     json!({"name": &*field.name, "type": field.data_type.to_json(), "nullable": field.nullable, "metadata": metadata})
@@ -57,6 +68,9 @@ fn field_to_json(field: &Field) -> Json {
 
 fn named_type(name: &str) -> Option<DataType> {
     use DataType::*;
+    if let Some(collation) = name.strip_prefix("string collate ") {
+        return DataType::collated(collation).ok();
+    }
     if let Some((kind, arguments)) = name.strip_suffix(')').and_then(|call| call.split_once('(')) {
         return match (kind, arguments.split_once(',')) {
             ("decimal", Some((precision, scale))) => {

@@ -3,6 +3,7 @@
 //! Nothing here knows of plans.
 
 pub mod arrow;
+mod collation;
 mod data_type;
 mod error;
 mod json;
@@ -10,6 +11,7 @@ mod settings;
 mod value;
 mod zone;
 
+pub use collation::Collation;
 pub use data_type::{DataType, DayTimeUnit, Field, Fields, MAX_PRECISION, YearMonthUnit, quote_if_needed};
 pub use error::{Error, ErrorClass, Result, Span};
 pub use settings::Settings;

@@ -65,20 +65,7 @@ impl Analyzer<'_> {
                 self.project(input.clone(), &[of_pair("covar_samp", a, b, 0.0).alias("cov")])
             }
             Statistic::Correlation(a, b) => {
-                let undefined_as_null = Expr::call(
-                    "try_divide",
-                    [
-                        of_pair("covar_pop", a, b, 0.0),
-                        Expr::call(
-                            "sqrt",
-                            [Expr::call("*", [of_pair("covar_pop", a, a, 0.0), of_pair("covar_pop", b, b, 0.0)])],
-                        ),
-                    ],
-                );
-                self.project(
-                    input.clone(),
-                    &[Expr::call("coalesce", [undefined_as_null, Expr::literal(f64::NAN)]).alias("corr")],
-                )
+                self.project(input.clone(), &[of_pair("corr", a, b, f64::NAN).alias("corr")])
             }
             Statistic::Crosstab(rows, columns) => {
                 let text = |name| Expr::call("coalesce", [column(name).cast(DataType::String), Expr::literal("null")]);

@@ -244,7 +244,7 @@ impl Analyzer<'_> {
         let mut lambdas = PendingLambdas { analyzer: self, sources, args };
         let mut expr = definition.apply(Call { lambdas: Some(&mut lambdas), ..call })?;
 
-        let PendingLambdas { sources, args, .. } = lambdas;
+        let PendingLambdas { sources, mut args, .. } = lambdas;
         if sources
             .iter()
             .zip(&args)
@@ -259,6 +259,12 @@ impl Analyzer<'_> {
         }
         if definition.name == "arrays_zip" {
             expr = name_zipped_fields(&expr, &args);
+        }
+        let shared = firesteel_functions::common_collation(&args.iter().map(|arg| arg.expr.clone()).collect_vec());
+        if let Some(DataType::Collated(collation)) = shared.filter(|_| definition.name != "collate") {
+            let literals =
+                args.iter_mut().filter(|arg| arg.expr.as_literal().is_some_and(|value| value.as_str().is_some()));
+            literals.for_each(|arg| arg.title = format!("'{}' collate {collation}", arg.title));
         }
         let (exprs, mut titles): (Vec<_>, Vec<String>) = args.into_iter().map(|arg| (arg.expr, arg.title)).unzip();
         let types: Vec<_> = exprs.iter().map(Expr::data_type).collect();
@@ -365,7 +371,13 @@ impl Analyzer<'_> {
             columns.iter().filter(|id| self.level.reach(**id).is_none() && outer.reach(**id).is_some()).count();
         match borrowed {
             0 => Ok(&mut self.level),
-            all if all == columns.len() => Ok(outer),
+            all if all == columns.len() && outer.input.grouped.is_some() => Ok(outer),
+            all if all == columns.len() => bail!(
+                Analysis,
+                "UNSUPPORTED_SUBQUERY_EXPRESSION_CATEGORY.CORRELATED_REFERENCE",
+                "`{}` aggregates outer columns, which only a subquery in HAVING may.",
+                aggregate.title
+            ),
             _ => bail!(
                 Analysis,
                 "UNSUPPORTED_SUBQUERY_EXPRESSION_CATEGORY.AGGREGATE_FUNCTION_MIXED_OUTER_LOCAL_REFERENCES",

@@ -1,5 +1,7 @@
 //! Finds what a name means: a lambda's parameter, a column, an alias, an outer column or a variable, in that order.
 
+use std::sync::Arc;
+
 use firesteel_expr::Expr;
 use firesteel_plan as ast;
 use firesteel_types::{Error, Result, Settings, bail, error};
@@ -44,7 +46,7 @@ pub(crate) fn find<'a>(attributes: &'a [Attribute], parts: &[String], settings: 
 
 pub(crate) fn find_in<'a>(relation: &'a Relation, parts: &[String], settings: &Settings) -> Result<Found<'a>> {
     match find(&relation.output, parts, settings)? {
-        None => find(&relation.hidden, parts, settings),
+        None if parts.len() > 1 => find(&relation.hidden, parts, settings),
         found => Ok(found),
     }
 }
@@ -95,13 +97,15 @@ impl Level {
     }
 
     fn find(&self, parts: &[String], settings: &Settings) -> Result<Found<'_>> {
-        if let (Clause::Having, Some(grouped)) = (self.clause, &self.input.grouped)
+        if let (Clause::Having, Some(grouped), false) = (self.clause, &self.input.grouped, self.second_reading)
             && let Ok(Some((attribute, used))) = find_in(&grouped.input, parts, settings)
             && grouped.is_key(&attribute.expr())
         {
             return Ok(Some((attribute, used)));
         }
-        self.scopes().find_map(|relation| find_in(relation, parts, settings).transpose()).transpose()
+        let skips_output = self.second_reading && self.clause == Clause::Narrow;
+        let scopes = self.scopes().filter(|scope| !skips_output || !Arc::ptr_eq(&scope.output, &self.input.output));
+        scopes.filter_map(|relation| find_in(relation, parts, settings).transpose()).next().transpose()
     }
 
     fn alias(&self, name: &str, settings: &Settings) -> Result<Option<Expr>> {
@@ -164,9 +168,14 @@ impl Analyzer<'_> {
             return Ok(Some((Resolved::named(parameter, &parts[used - 1]), used)));
         }
         Ok((1..=parts.len().min(3)).rev().find_map(|used| {
-            let (value, name) = (Expr::literal(self.environment.variable(&parts[..used])?), &parts[used - 1]);
-            let variable = Expr::coalesce(vec![value.with_nullable(true)]);
-            Some((titled(variable, format!("variablereference(system.session.{name})"), name), used))
+            let (value, name) = (self.environment.variable(&parts[..used])?, &parts[used - 1]);
+            let shown = if value.value.is_null() {
+                format!("CAST(NULL AS {})", value.data_type.sql())
+            } else {
+                self.sql_of(&value).ok()?
+            };
+            let variable = Expr::literal(value).with_nullable(true).unlike_literal();
+            Some((titled(variable, format!("variablereference(system.session.{name}={shown})"), name), used))
         }))
     }
 
@@ -176,7 +185,7 @@ impl Analyzer<'_> {
         let function = match name.to_lowercase().as_str() {
             name @ ("current_date" | "current_timestamp" | "current_time") => name.to_string(),
             "current_user" | "user" | "session_user" => "current_user".into(),
-            "grouping__id" => "grouping_id".into(),
+            "grouping__id" => return Ok(Some(Resolved::named(self.typed(&ast::Expr::call("grouping_id", []))?, name))),
             _ => return Ok(None),
         };
         self.resolve(&ast::Expr::call(&function, [])).map(Some)

@@ -26,7 +26,7 @@ impl Analyzer<'_> {
         Ok(text.as_ref().and_then(Value::as_str).unwrap_or("null").to_string())
     }
 
-    fn sql_of(&self, literal: &Literal) -> Result<String> {
+    pub(super) fn sql_of(&self, literal: &Literal) -> Result<String> {
         let part = |value: &Value, kind: &DataType| self.sql_of(&Literal::new(value.clone(), kind.clone()));
         let list = |name: &str, parts: Result<Vec<String>>| {
             Ok::<_, firesteel_types::Error>(format!("{name}({})", parts?.join(", ")))

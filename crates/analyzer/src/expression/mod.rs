@@ -2,6 +2,7 @@
 
 mod call;
 mod column;
+mod equivalence;
 mod frame_column;
 mod literal;
 mod nested;
@@ -19,6 +20,7 @@ use firesteel_plan as ast;
 use firesteel_types::{Result, bail, descend};
 
 pub(crate) use column::{find, unresolved_column};
+pub(crate) use equivalence::equivalent;
 
 use crate::Analyzer;
 use crate::relation::Attribute;
@@ -164,6 +166,23 @@ impl Analyzer<'_> {
         })
     }
 
+    /// For `HAVING` and `ORDER BY`, where a name may be both a select alias and a column below it.
+    pub(crate) fn resolve_either_way(&mut self, expr: &ast::Expr) -> Result<Resolved> {
+        match self.resolve(expr) {
+            Err(cause)
+                if ["INVALID_EXTRACT_BASE_FIELD_TYPE", "FIELD_NOT_FOUND", "AMBIGUOUS_REFERENCE"]
+                    .contains(&cause.condition())
+                    && !self.level.second_reading =>
+            {
+                self.level.second_reading = true;
+                let second = self.resolve(expr);
+                self.level.second_reading = false;
+                second.map_err(|_| cause)
+            }
+            first => first,
+        }
+    }
+
     pub(crate) fn typed(&mut self, expr: &ast::Expr) -> Result<Expr> {
         Ok(self.resolve(expr)?.expr)
     }
@@ -181,7 +200,7 @@ impl Analyzer<'_> {
     pub(crate) fn sort_keys(&mut self, order: &[ast::SortOrder]) -> Result<(Vec<SortKey>, String)> {
         let (mut keys, mut titles) = (Vec::new(), Vec::new());
         for key in order {
-            let Resolved { expr, title, .. } = self.resolve(&key.expr)?;
+            let Resolved { expr, title, .. } = self.resolve_either_way(&key.expr)?;
             if !expr.data_type().is_orderable() {
                 bail!(
                     Analysis,

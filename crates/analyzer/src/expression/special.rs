@@ -25,7 +25,7 @@ impl Analyzer<'_> {
             "current_catalog" => session_value("spark_catalog".into(), name),
             "current_user" | "user" | "session_user" => session_value(self.environment.current_user(), name),
             "session_window" => Err(unsupported!("session windows")),
-            "collate" | "collation" => Err(unsupported!("collations")),
+
             _ => return Ok(None),
         };
         resolved.map(Some)

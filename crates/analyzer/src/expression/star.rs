@@ -2,7 +2,7 @@
 
 use firesteel_expr::Expr;
 use firesteel_plan as ast;
-use firesteel_types::{DataType, Result, bail, error};
+use firesteel_types::{DataType, Result, Value, bail, error};
 use itertools::Itertools;
 
 use super::column::has_qualifier;
@@ -20,16 +20,19 @@ impl Analyzer<'_> {
                 if except.is_empty() { Ok(columns) } else { self.except(columns, except) }
             }
             ast::Expr::Regex { qualifier, pattern, .. } => {
-                let pattern = regex::RegexBuilder::new(&format!("^(?:{pattern})$"))
-                    .case_insensitive(!self.settings.case_sensitive)
-                    .build();
-                let pattern = pattern.map_err(|cause| {
-                    error!(Analysis, "INVALID_PARAMETER_VALUE.PATTERN", "Bad column pattern: {cause}")
-                })?;
-                let chosen = |attribute: &&Attribute| {
-                    pattern.is_match(&attribute.name) && has_qualifier(attribute, qualifier.as_slice(), self.settings)
-                };
-                Ok(self.level.input.output.iter().filter(chosen).map(Resolved::of).collect())
+                let pattern = format!("{}^(?:{pattern})$", if self.settings.case_sensitive { "" } else { "(?i)" });
+                let mut columns = Vec::new();
+                for attribute in self
+                    .level
+                    .input
+                    .output
+                    .iter()
+                    .filter(|attribute| has_qualifier(attribute, qualifier.as_slice(), self.settings))
+                {
+                    let matched = self.call("rlike", [&*attribute.name, &pattern].map(Expr::literal))?.constant()?;
+                    columns.extend((matched == Some(Value::Boolean(true))).then(|| Resolved::of(attribute)));
+                }
+                Ok(columns)
             }
             other => Ok(vec![self.resolve(other)?]),
         }

@@ -1,5 +1,7 @@
 //! Subqueries in expressions. Each becomes a join that adds a column to the operator's input.
 
+use std::mem::discriminant;
+
 use firesteel_expr::{Column, ColumnId, Expr};
 use firesteel_logical::{AggregateCall, Join, JoinKind, Logical, Node};
 use firesteel_plan::{self as ast, Plan};
@@ -9,6 +11,13 @@ use itertools::Itertools;
 use super::Resolved;
 use crate::Analyzer;
 use crate::hoisted::Item;
+
+fn added_by(kind: JoinKind, subquery: &Logical) -> Vec<Column> {
+    match kind {
+        JoinKind::Mark(id) => vec![Column { id, data_type: DataType::Boolean, nullable: false }],
+        _ => subquery.columns().to_vec(),
+    }
+}
 
 impl Analyzer<'_> {
     /// The plan, and the names of the outer columns that it uses.
@@ -22,24 +31,38 @@ impl Analyzer<'_> {
         }
         self.level.lent.clear();
         let relation = self.nested(|analyzer| analyzer.relation(query))?;
-        Ok((relation.plan(), self.level.lent.drain(..).unique().join(", ")))
+        Ok((relation.plan(), self.level.lent.drain(..).join(", ")))
     }
 
-    fn hoist_subquery(&mut self, kind: JoinKind, conditions: Vec<Expr>, plan: Logical) {
-        let join = Join { lateral: plan.is_correlated(), ..Join::new(kind, conditions) };
-        self.level.hoisted.0.push(Item::Subquery(join, plan));
+    /// The columns that the join adds. Equal subqueries share them, so that one can be a key of `GROUP BY`.
+    fn hoist_subquery(&mut self, kind: JoinKind, conditions: Vec<Expr>, plan: Logical) -> Vec<Column> {
+        let known = self.level.hoisted.0.iter().find_map(|item| {
+            let Item::Subquery(join, other) = item else { return None };
+            let in_its_terms = |condition: &Expr| {
+                condition.substitute(&|id| Some(other.columns().get(plan.ids().position(|own| own == id)?)?.expr()))
+            };
+            let alike = discriminant(&join.kind) == discriminant(&kind)
+                && other.fingerprint() == plan.fingerprint()
+                && !plan.is_volatile();
+            (alike && conditions.iter().map(in_its_terms).eq(join.conditions.iter().cloned()))
+                .then(|| added_by(join.kind, other))
+        });
+        known.unwrap_or_else(|| {
+            let (added, join) =
+                (added_by(kind, &plan), Join { lateral: plan.is_correlated(), ..Join::new(kind, conditions) });
+            self.level.hoisted.0.push(Item::Subquery(join, plan));
+            added
+        })
     }
 
     /// Whether the plan has a row for which the conditions hold.
     fn mark(&mut self, plan: Logical, conditions: Vec<Expr>) -> Expr {
-        let mark = Column::fresh(DataType::Boolean, false);
-        self.hoist_subquery(JoinKind::Mark(mark.id), conditions, plan);
-        mark.expr()
+        self.hoist_subquery(JoinKind::Mark(ColumnId::fresh()), conditions, plan)[0].expr()
     }
 
     pub(super) fn scalar_subquery(&mut self, query: &Plan) -> Result<Resolved> {
         let (plan, outer) = self.subquery(query)?;
-        let [column] = plan.columns() else {
+        let [_] = plan.columns() else {
             bail!(
                 Analysis,
                 "INVALID_SUBQUERY_EXPRESSION.SCALAR_SUBQUERY_RETURN_MORE_THAN_ONE_OUTPUT_COLUMN",
@@ -47,8 +70,7 @@ impl Analyzer<'_> {
                 plan.columns().len()
             )
         };
-        let value = column.expr().with_nullable(true);
-        self.hoist_subquery(JoinKind::Single, Vec::new(), plan);
+        let value = self.hoist_subquery(JoinKind::Single, Vec::new(), plan)[0].expr().with_nullable(true);
         Ok(Resolved::new(value, format!("scalarsubquery({outer})")))
     }
 
@@ -118,8 +140,8 @@ impl Analyzer<'_> {
         };
         let calls = [Vec::new(), vec![plan.columns()[0].expr()]].into_iter().map(count).collect::<Result<_>>()?;
         let counts = plan.under(Node::Aggregate { keys: Vec::new(), calls });
-        let (rows, present) = (counts.columns()[0].expr(), counts.columns()[1].expr());
-        self.hoist_subquery(JoinKind::Single, Vec::new(), counts);
+        let counts = self.hoist_subquery(JoinKind::Single, Vec::new(), counts);
+        let (rows, present) = (counts[0].expr(), counts[1].expr());
         let null_value =
             Expr::all([self.call("isnull", [value.clone()])?, self.call(">", [rows.clone(), Expr::literal(0_i64)])?]);
         Ok(Expr::any([self.call(">", [rows, present])?, null_value]))

@@ -14,7 +14,6 @@ pub(crate) struct CommonTable {
     name: String,
     /// `None` while its own anchor is analyzed, where it cannot be used.
     relation: Option<Relation>,
-    uses: usize,
 }
 
 fn fresh_columns(relation: &Relation, nullable: bool) -> Vec<Column> {
@@ -37,18 +36,18 @@ fn check_recursive_use(plan: &Logical, table: ColumnId) -> Result<bool> {
         .collect::<Result<Vec<_>>>()?;
     let misplaced = match plan.node() {
         Node::Aggregate { calls, keys } => used[0] && (!calls.is_empty() || keys.is_empty()),
-        Node::Window { .. } => used[0],
-        Node::Join(Join { kind: JoinKind::Inner, .. }) => false,
+        Node::Window { .. } | Node::Sort { .. } => used[0],
+        Node::Join(Join { kind: JoinKind::Left, .. }) => used[1],
         Node::Join(Join { kind: JoinKind::Right, .. }) => used[0],
         Node::Join(Join { kind: JoinKind::Full, .. }) => used[0] || used[1],
-        Node::Join(_) => used[1],
+
         _ => false,
     };
     if misplaced {
         bail!(
             Analysis,
             "INVALID_RECURSIVE_REFERENCE.PLACE",
-            "A recursive table cannot be used under an aggregate or window, in a subquery, or on the optional side of a join."
+            "A recursive table cannot be used under an aggregate, a window or a sort, or on the optional side of a join."
         );
     }
     Ok(used.contains(&true))
@@ -57,15 +56,13 @@ fn check_recursive_use(plan: &Logical, table: ColumnId) -> Result<bool> {
 impl Analyzer<'_> {
     pub(super) fn common_table(&mut self, name: &[String]) -> Result<Option<Relation>> {
         let [name] = name else { return Ok(None) };
-        let Some(table) =
-            self.common_tables.iter_mut().rev().find(|table| self.settings.names_match(&table.name, name))
+        let Some(table) = self.common_tables.iter().rev().find(|table| self.settings.names_match(&table.name, name))
         else {
             return Ok(None);
         };
         let Some(relation) = &table.relation else {
             bail!(Analysis, "INVALID_RECURSIVE_CTE", "`{name}` can use itself only in the second query of a UNION ALL.")
         };
-        table.uses += 1;
         Ok(Some(relation.with_fresh_ids().qualified(std::slice::from_ref(&table.name))))
     }
 
@@ -87,11 +84,8 @@ impl Analyzer<'_> {
                 } else {
                     this.defined(table, &table.query)?
                 };
-                this.common_tables.push(CommonTable {
-                    name: table.name.clone(),
-                    relation: Some(evaluated_once(relation)),
-                    uses: 0,
-                });
+                this.common_tables
+                    .push(CommonTable { name: table.name.clone(), relation: Some(evaluated_once(relation)) });
             }
             this.relation(body)
         })
@@ -111,7 +105,7 @@ impl Analyzer<'_> {
 
     fn recursive(&mut self, table: &ast::CommonTable, query: &Plan) -> Result<Relation> {
         let own = self.common_tables.len();
-        self.common_tables.push(CommonTable { name: table.name.clone(), relation: None, uses: 0 });
+        self.common_tables.push(CommonTable { name: table.name.clone(), relation: None });
         // Tables defined inside may use the recursive one, so each of the two queries gets its own.
         let (union, inner) = match &query.kind {
             PlanKind::With { tables, recursive, body } => (&body.kind, Some((tables, *recursive))),
@@ -134,11 +128,9 @@ impl Analyzer<'_> {
         let previous = Logical::new(Node::Previous { id, columns: fresh_columns(&anchor, true) }, Vec::new());
         self.common_tables[own].relation = Some(named_like(&anchor, previous));
         let step = self.relation(&within(&union.right))?;
-        match self.common_tables[own].uses {
-            0 => return self.defined(table, query),
-            1 => check_recursive_use(&step.logical, id)?,
-            _ => bail!(Analysis, "INVALID_RECURSIVE_REFERENCE.NUMBER", "`{}` may use itself only once.", table.name),
-        };
+        if !check_recursive_use(&step.logical, id)? {
+            return self.defined(table, query);
+        }
         if !union.all {
             bail!(Analysis, "UNION_NOT_SUPPORTED_IN_RECURSIVE_CTE", "A recursive table needs UNION ALL.");
         }

@@ -11,7 +11,7 @@ use firesteel_types::{DataType, Error, Result, bail, descend, error, internal};
 
 use super::grouping_sets::Keys;
 use crate::Analyzer;
-use crate::expression::unresolved_column;
+use crate::expression::{equivalent, unresolved_column};
 use crate::hoisted::{Hoisted, Item, columns_of, misplaced};
 use crate::level::Clause;
 use crate::relation::Relation;
@@ -37,8 +37,10 @@ impl Grouped {
 
     /// Puts the keys' columns in the place of their expressions.
     fn lift(&self, expr: &Expr) -> Expr {
-        if let Some((_, column)) =
-            self.keys.iter().find(|(key, _)| key == expr && (!key.is_foldable() || self.grouping_id.is_some()))
+        if let Some((_, column)) = self
+            .keys
+            .iter()
+            .find(|(key, _)| equivalent(key, expr) && (!key.is_foldable() || self.grouping_id.is_some()))
         {
             return column.expr();
         }
@@ -140,11 +142,16 @@ impl Analyzer<'_> {
             );
         }
         let mut plan = needed.attach(input.logical.clone())?;
+        let comparable = |key: &Expr| match key.data_type().contains(&|part| matches!(part, DataType::Map(..))) {
+            true => self.call("sort_maps", [key.clone()]),
+            false => Ok(key.clone()),
+        };
+        let values = keys.exprs.iter().map(comparable).collect::<Result<Vec<_>>>()?;
         let keep_id = |key: &Expr| Named {
             id: key.as_column().filter(|id| plan.id_set().contains(id)).unwrap_or_else(ColumnId::fresh),
             expr: key.clone(),
         };
-        let mut named: Vec<Named> = keys.exprs.iter().map(keep_id).collect();
+        let mut named: Vec<Named> = values.iter().map(keep_id).collect();
         if let Some(sets) = &keys.sets {
             let count = keys.exprs.len();
             let row = |(position, set): (usize, &Vec<usize>)| {
@@ -157,7 +164,7 @@ impl Analyzer<'_> {
                 plan.columns()
                     .iter()
                     .map(Column::expr)
-                    .chain(keys.exprs.iter().enumerate().map(key))
+                    .chain(values.iter().enumerate().map(key))
                     .chain(labels)
                     .collect()
             };

@@ -6,7 +6,7 @@ use firesteel_types::{Result, bail};
 use itertools::Itertools;
 
 use crate::Analyzer;
-use crate::expression::Resolved;
+use crate::expression::{Resolved, equivalent, find};
 use crate::hoisted::Item;
 
 const MAX_SETS: usize = 1 << 16;
@@ -30,7 +30,7 @@ pub(super) fn listed_keys(grouping: &Grouping, resolve: &mut Resolve) -> Result<
         let mut positions = Vec::new();
         for key in keys.iter().map(&mut *resolve).flatten_ok() {
             let key = key?;
-            let known = exprs.iter().position(|known| *known == key.expr);
+            let known = exprs.iter().position(|known| equivalent(known, &key.expr));
             positions.push(known.unwrap_or(exprs.len()));
             exprs.extend(known.is_none().then(|| key.expr.clone()));
             written.extend((repeat || known.is_none()).then_some(key));
@@ -71,6 +71,18 @@ impl Analyzer<'_> {
     /// SQL's keys may name selected items, by alias or by position.
     pub(super) fn grouping_keys(&mut self, grouping: &Grouping, items: &[Resolved]) -> Result<Keys> {
         if matches!(grouping, Grouping::All) {
+            let named_all =
+                find(&self.level.input.output, &["all".into()], self.settings)?.map(|(column, _)| column.expr());
+            let aliased = || {
+                self.level
+                    .aliases
+                    .iter()
+                    .find(|(name, _)| name.eq_ignore_ascii_case("all"))
+                    .map(|(_, expr)| expr.clone())
+            };
+            if let Some(key) = named_all.or_else(aliased) {
+                return Ok(Keys { exprs: vec![key], ..Keys::default() });
+            }
             let is_key = |expr: &&Expr| !expr.is_foldable() && !self.level.hoisted.reaches(expr, Item::is_aggregate);
             return Ok(Keys {
                 exprs: items.iter().map(|item| &item.expr).filter(is_key).unique().cloned().collect(),
@@ -78,11 +90,13 @@ impl Analyzer<'_> {
                 inferred: true,
             });
         }
-        if !self.settings.flag("spark.sql.groupByAliases") {
-            self.level.aliases.clear();
-        }
+        let named =
+            items.iter().filter(|item| item.qualifier.is_none() && self.settings.flag("spark.sql.groupByAliases"));
         // Where two items share an alias, the first is meant.
-        self.level.aliases = self.level.aliases.drain(..).unique_by(|(name, _)| name.to_lowercase()).collect();
+        self.level.aliases = named
+            .map(|item| (item.column_name().to_string(), item.expr.clone()))
+            .unique_by(|(name, _)| name.to_lowercase())
+            .collect();
         let mut resolve = |key: &ast::Expr| {
             let ast::Expr::Ordinal(position) = key else { return self.expand(key) };
             let Some(item) = usize::try_from(*position - 1).ok().and_then(|index| items.get(index)) else {

@@ -85,7 +85,13 @@ impl Analyzer<'_> {
         };
         let fields = (0..width).map(field).collect::<Result<Vec<_>>>()?;
         let value = |(cell, field): (Expr, &Field)| {
-            self.cast(cell, &field.data_type)?.constant()?.ok_or_else(|| {
+            let failed = |cause: firesteel_types::Error| {
+                error!(
+                    Analysis,
+                    "INVALID_INLINE_TABLE.FAILED_SQL_EXPRESSION_EVALUATION", "A value of VALUES fails: {cause}"
+                )
+            };
+            self.cast(cell, &field.data_type)?.constant().map_err(failed)?.ok_or_else(|| {
                 error!(
                     Analysis,
                     "INVALID_INLINE_TABLE.CANNOT_EVALUATE_EXPRESSION_IN_INLINE_TABLE",

@@ -21,7 +21,9 @@ pub(super) fn repartition(input: &Relation, scheme: Scheme, count: Option<usize>
 
 impl Analyzer<'_> {
     pub(crate) fn filter(&mut self, input: Relation, condition: &ast::Expr, clause: Clause) -> Result<Relation> {
-        let (condition, hoisted) = self.over(&input, clause, |this| this.resolve(condition))?;
+        let (condition, hoisted) = self.over(&input, clause, |this| {
+            if clause == Clause::Having { this.resolve_either_way(condition) } else { this.resolve(condition) }
+        })?;
         if hoisted.has(Item::is_window) {
             bail!(
                 Analysis,
@@ -38,7 +40,7 @@ impl Analyzer<'_> {
             );
         }
         let mut condition = match condition.expr.data_type() {
-            DataType::String if self.settings.ansi => self.cast(condition.expr, &DataType::Boolean)?,
+            _ if clause == Clause::Having => self.cast(condition.expr, &DataType::Boolean)?,
             _ => self.condition(condition.expr, NOT_BOOLEAN)?,
         };
         let input = self.provide(&input, vec![&mut condition], hoisted)?;

@@ -58,7 +58,10 @@ impl Analyzer<'_> {
         let values = match values {
             [] => self.distinct_values(&input, pivoted)?,
             given => {
-                given.iter().map(|value| self.pivot_value(value, column.expr.data_type())).collect::<Result<_>>()?
+                self.over(&input, Clause::Select, |this| {
+                    given.iter().map(|value| this.pivot_value(value, column.expr.data_type())).collect()
+                })?
+                .0
             }
         };
         let name = |value: &Resolved, aggregate: &Resolved| match aggregates.len() {
@@ -107,7 +110,7 @@ impl Analyzer<'_> {
     }
 
     fn pivot_value(&mut self, value: &ast::Expr, data_type: &DataType) -> Result<Resolved> {
-        let value = self.standalone(value)?;
+        let value = self.resolve(value)?;
         let Some(constant) = value.expr.constant()? else {
             bail!(Analysis, "NON_LITERAL_PIVOT_VALUES", "A pivot's value must be constant, unlike `{}`.", value.title)
         };

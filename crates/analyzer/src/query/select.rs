@@ -66,7 +66,7 @@ impl Analyzer<'_> {
             };
             let aliases = resolved
                 .iter()
-                .filter(|item| item.aliased)
+                .filter(|item| item.aliased || (item.qualifier.is_none() && item.name.is_some()))
                 .map(|item| (item.column_name().to_string(), item.expr.clone()));
             self.level.aliases.extend(aliases);
             items.extend(resolved);
@@ -121,7 +121,7 @@ impl Analyzer<'_> {
             groups.grouped.iter().flat_map(|grouped| grouped.renamed_keys()).collect::<foldhash::HashMap<_, _>>();
         Ok(Self::named(&groups, groups.logical.clone(), items).edit(|parts| {
             parts.parents = vec![Parent { relation: input.clone(), renamed: renamed.into() }];
-            (parts.transparent, parts.grouped) = (false, groups.grouped.clone());
+            (parts.transparent, parts.grouped, parts.hidden) = (false, groups.grouped.clone(), Default::default());
         }))
     }
 

@@ -21,8 +21,8 @@ impl Converter<'_> {
             Kind::Float(_) => DataType::Float,
             Kind::Double(_) => DataType::Double,
             Kind::Decimal(it) => decimal_type(it.precision.unwrap_or(10), it.scale.unwrap_or(0))?,
-            Kind::String(it) if it.collation.is_empty() || it.collation == "UTF8_BINARY" => DataType::String,
-            Kind::String(it) => return Err(unsupported!("the collation {}", it.collation)),
+            Kind::String(it) if it.collation.is_empty() => DataType::String,
+            Kind::String(it) => DataType::collated(&it.collation)?,
             Kind::Char(it) => DataType::Char(it.length.unsigned_abs()),
             Kind::VarChar(it) => DataType::Varchar(it.length.unsigned_abs()),
             Kind::Date(_) => DataType::Date,
@@ -111,6 +111,9 @@ pub(crate) fn export_type(data_type: &DataType) -> proto::DataType {
         }),
         DataType::String => Kind::String(kinds::String { collation: "UTF8_BINARY".into(), type_variation_reference }),
         DataType::Char(length) => Kind::Char(kinds::Char { length: *length as i32, type_variation_reference }),
+        DataType::Collated(collation) => {
+            Kind::String(kinds::String { collation: collation.to_string(), type_variation_reference })
+        }
         DataType::Varchar(length) => Kind::VarChar(kinds::VarChar { length: *length as i32, type_variation_reference }),
         DataType::Binary => Kind::Binary(Default::default()),
         DataType::Date => Kind::Date(Default::default()),

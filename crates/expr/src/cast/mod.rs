@@ -8,14 +8,14 @@ mod numbers;
 mod rules;
 mod store;
 
-use firesteel_types::{DataType, Literal, Result, Settings, error};
+use firesteel_types::{DataType, Literal, Result, Settings, Value, Zone, error};
 
 pub use convert::Caster;
 pub(crate) use rules::may_give_null;
 pub use rules::{can_cast, can_up_cast};
 pub use store::store_cast;
 
-use crate::{Expr, Kernel};
+use crate::{Expr, Kernel, calendar};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CastMode {
@@ -31,6 +31,11 @@ impl CastMode {
 }
 
 pub fn cast(expr: Expr, to: &DataType, mode: CastMode, settings: &Settings) -> Result<Expr> {
+    if expr.data_type().has_collation() || to.has_collation() {
+        let plain = |data_type: &DataType| data_type.with_strings(&DataType::String);
+        let result = cast(expr.relabel(plain(expr.data_type()), expr.nullable()), &plain(to), mode, settings)?;
+        return Ok(result.relabel(to.without_length_limits(), result.nullable()));
+    }
     let from = expr.data_type().clone();
     let to = if mode == CastMode::Try { to.as_nullable() } else { to.clone() }.without_length_limits();
     if rules::is_relabel(&from, &to) {
@@ -46,11 +51,35 @@ pub fn cast(expr: Expr, to: &DataType, mode: CastMode, settings: &Settings) -> R
         return Err(error!(Analysis, condition, "{} cannot be cast to {}{advice}.", from.sql(), to.sql()));
     }
     let nullable = expr.nullable() || mode == CastMode::Try || may_give_null(&from, &to, mode);
-    if from == DataType::Null && expr.as_literal().is_some() {
-        return Ok(Expr::literal(Literal::null(to)));
+    if expr.as_literal() == Some(&Value::Null) {
+        return Ok(Expr::null(to));
+    }
+    if from == DataType::String
+        && let Some(moment) = expr.as_literal().and_then(|word| named_moment(word.as_str()?, &to, &settings.zone))
+    {
+        return Ok(Expr::literal(Literal::new(Value::Int(moment), to)).with_nullable(nullable));
     }
     let caster = Caster { mode, zone: settings.zone.clone() };
     let (variant, target) = ((mode, settings.zone.name(), from.clone()), to.clone());
     let kernel = Kernel::unary(move |array| caster.cast(array, &from, &target));
     Ok(Expr::strict("cast", variant, vec![expr], to, kernel).with_nullable(nullable))
+}
+
+/// A constant such as `'today'` stands for a date or a timestamp, though the same word in a column does not.
+fn named_moment(word: &str, to: &DataType, zone: &Zone) -> Option<i64> {
+    let words = ["yesterday", "today", "tomorrow", "now", "epoch"];
+    let index = words.iter().position(|known| known.eq_ignore_ascii_case(word.trim()))?;
+    let now = calendar::now();
+    let local = match words[index] {
+        "epoch" => 0,
+        "now" => zone.to_local(now),
+        _ => calendar::join(calendar::split(zone.to_local(now)).0 + index as i32 - 1, 0)?,
+    };
+    match (to, words[index]) {
+        (DataType::Date, _) => Some(calendar::split(local).0.into()),
+        (DataType::TimestampNtz, _) | (DataType::Timestamp, "epoch") => Some(local),
+        (DataType::Timestamp, "now") => Some(now),
+        (DataType::Timestamp, _) => Some(zone.to_utc(local)),
+        _ => None,
+    }
 }

@@ -12,6 +12,11 @@ use crate::kernel::{Lists, collect, field_of};
 use crate::{Expr, Kernel, Vector};
 
 pub fn store_cast(expr: Expr, to: &DataType, column: &str, settings: &Settings) -> Result<Expr> {
+    if expr.data_type().has_collation() || to.has_collation() {
+        let plain = |data_type: &DataType| data_type.with_strings(&DataType::String);
+        let stored = store_cast(expr.relabel(plain(expr.data_type()), expr.nullable()), &plain(to), column, settings)?;
+        return Ok(stored.relabel(to.without_length_limits(), stored.nullable()));
+    }
     let policy = settings.get("spark.sql.storeAssignmentPolicy").unwrap_or("ANSI").to_uppercase();
     let (from, plain) = (expr.data_type().clone(), to.without_length_limits());
     let allowed = if policy == "STRICT" { can_up_cast(&from, &plain) } else { can_store(&from, &plain) };

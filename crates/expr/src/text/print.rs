@@ -114,7 +114,7 @@ fn print_present<'a>(
             each(array, |value, out| write_scientific_decimal(value, *scale, out))
         }
         DataType::Decimal(_, scale) => each(array, |value, out| write_decimal(value, *scale, out)),
-        DataType::String | DataType::Char(_) | DataType::Varchar(_) => {
+        DataType::String | DataType::Collated(_) | DataType::Char(_) | DataType::Varchar(_) => {
             each(array, |text: &str, out| out.push_str(text))
         }
         DataType::Binary => each(array, move |bytes, out| write_bytes(bytes, style, out)),
@@ -129,6 +129,7 @@ fn print_present<'a>(
         }),
         DataType::Variant => {
             let views = crate::variant::Views::of(array);
+            let zone = &if matches!(style, Style::Legacy | Style::Ansi) { zone.clone() } else { Zone::utc() };
             let json = |row: usize| {
                 let mut json = String::new();
                 array

@@ -5,7 +5,8 @@ use firesteel_logical::{Join, JoinKind, Logical, Named, Node};
 use firesteel_types::descend;
 use foldhash::HashMap;
 
-use super::{Planned, plan_joins};
+use super::Planned;
+use crate::Optimizer;
 
 /// A set of relations, a bit for each.
 pub type Set = u64;
@@ -84,7 +85,7 @@ fn is_passed(named: &Named) -> bool {
 
 impl Graph {
     /// `None` when there is no order to choose.
-    pub fn of(plan: &Logical) -> Option<Self> {
+    pub fn of(plan: &Logical, optimizer: &Optimizer) -> Option<Self> {
         let mut parts = Parts::default();
         parts.gather(plan);
         if parts.relations.len() < 3 || parts.conditions.iter().any(Expr::is_volatile) {
@@ -99,7 +100,7 @@ impl Graph {
         let set_of = |expr: &Expr| {
             expr.columns().iter().filter_map(|id| owners.get(id)).fold(0, |set: Set, index| set | 1 << index)
         };
-        let relations = parts.relations.iter().map(plan_joins).collect();
+        let relations = parts.relations.iter().map(|relation| optimizer.plan_joins(relation)).collect();
         let mut graph = Self { relations, filters: HashMap::default(), classes: Vec::new(), conditions: Vec::new() };
         for condition in parts.conditions {
             let joined = match condition.as_call() {

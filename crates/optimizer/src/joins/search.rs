@@ -124,7 +124,9 @@ impl Graph {
         let conditions = self.conditions_between(a.set, b.set).map(|condition| condition.expr.clone()).collect();
         let join = match self.filtering(b.set) {
             Some(filter) => {
-                left.plan = left.plan.filter(conditions);
+                if !Vec::is_empty(&conditions) {
+                    left = Planned::of(left.plan.filter(conditions), left.estimate);
+                }
                 filter.join.clone()
             }
             None => {

@@ -35,7 +35,7 @@ impl DataType {
             Self::Float => ArrowType::Float32,
             Self::Double => ArrowType::Float64,
             Self::Decimal(precision, scale) => ArrowType::Decimal128(*precision, *scale),
-            Self::String | Self::Char(_) | Self::Varchar(_) => ArrowType::Utf8View,
+            Self::String | Self::Collated(_) | Self::Char(_) | Self::Varchar(_) => ArrowType::Utf8View,
             Self::Binary => ArrowType::BinaryView,
             Self::Date => ArrowType::Date32,
             // Both kinds, so that a kernel's output needs no relabelling.

@@ -27,7 +27,7 @@ pub fn export_schema(fields: &[Field], zone: &str) -> SchemaRef {
 
 fn export_field(name: &str, data_type: &DataType, nullable: bool, zone: &str) -> ArrowField {
     let outside = match data_type {
-        DataType::String | DataType::Char(_) | DataType::Varchar(_) => ArrowType::Utf8,
+        DataType::String | DataType::Collated(_) | DataType::Char(_) | DataType::Varchar(_) => ArrowType::Utf8,
         DataType::Binary => ArrowType::Binary,
         DataType::Timestamp => ArrowType::Timestamp(TimeUnit::Microsecond, Some(zone.into())),
         DataType::Variant => {

@@ -100,7 +100,7 @@ fn build(values: &[&Value], data_type: &DataType) -> Result<ArrayRef> {
             Value::Interval(months, days, micros) => Some(IntervalMonthDayNano::new(*months, *days, *micros)),
             _ => None,
         })),
-        DataType::String | DataType::Char(_) | DataType::Varchar(_) => {
+        DataType::String | DataType::Collated(_) | DataType::Char(_) | DataType::Varchar(_) => {
             Arc::new(values.iter().map(|value| value.as_str()).collect::<StringViewArray>())
         }
         DataType::Binary => Arc::new(values.iter().map(|value| value.as_bytes()).collect::<BinaryViewArray>()),
