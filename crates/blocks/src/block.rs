@@ -45,7 +45,8 @@ impl Part {
 struct Kept {
     values: Part,
     dictionary: Option<Part>,
-    is_narrow: bool,
+    /// What the values are, when there is no dictionary.
+    form: fn(ArrayRef) -> Stored,
 }
 
 /// One form of a block's rows. Whoever holds it can read it, whatever becomes of the block.
@@ -61,22 +62,23 @@ impl Contents {
     pub fn of(batch: &RecordBatch) -> Result<(Self, Vec<Summary>)> {
         let (columns, summaries): (Vec<Stored>, _) = batch.columns().iter().map(encode).collect::<Result<_>>()?;
         let bytes = Some(columns.iter().map(bytes_of).sum());
-        let kept = |column: Stored| match column {
-            Stored::Plain(values) => Kept { values: Part::Ready(values), dictionary: None, is_narrow: false },
-            Stored::Narrow(values) => Kept { values: Part::Ready(values), dictionary: None, is_narrow: true },
-            Stored::Coded { codes, dictionary } => {
-                Kept { values: Part::Ready(codes), dictionary: Some(Part::Ready(dictionary)), is_narrow: false }
-            }
+        let kept = |column: Stored| {
+            let (values, dictionary, form): (_, _, fn(ArrayRef) -> Stored) = match column {
+                Stored::Plain(values) => (values, None, Stored::Plain),
+                Stored::Narrow(values) => (values, None, Stored::Narrow),
+                Stored::Packed(values) => (values, None, Stored::Packed),
+                Stored::Coded { codes, dictionary } => (codes, Some(dictionary), Stored::Plain),
+            };
+            Kept { values: Part::Ready(values), dictionary: dictionary.map(Part::Ready), form }
         };
         Ok((Self { rows: batch.num_rows(), columns: columns.into_iter().map(kept).collect(), bytes }, summaries))
     }
 
     pub fn column(&self, field: usize) -> Result<Stored> {
-        let Kept { values, dictionary, is_narrow } = &self.columns[field];
+        let Kept { values, dictionary, form } = &self.columns[field];
         Ok(match dictionary {
             Some(dictionary) => Stored::Coded { codes: values.load()?, dictionary: dictionary.load()? },
-            None if *is_narrow => Stored::Narrow(values.load()?),
-            None => Stored::Plain(values.load()?),
+            None => form(values.load()?),
         })
     }
 

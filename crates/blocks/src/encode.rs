@@ -19,6 +19,7 @@ pub(crate) struct Summary {
 pub(crate) fn bytes_of(column: &Stored) -> usize {
     match column {
         Stored::Plain(values) | Stored::Narrow(values) => footprint(values),
+        Stored::Packed(values) => values.get_buffer_memory_size(),
         Stored::Coded { codes, dictionary } => footprint(codes) + footprint(dictionary),
     }
 }
@@ -48,7 +49,9 @@ fn narrowed<T: ArrowNumericType<Native: Into<i128>>>(
     let ends = min(values).zip(max(values));
     let fits =
         |limit: i64| ends.is_none_or(|(least, most)| least.into() >= (-limit).into() && most.into() <= limit.into());
-    let stored = if fits(i16::MAX.into()) {
+    let stored = if fits(i8::MAX.into()) {
+        Stored::Narrow(Arc::new(values.unary::<_, Int8Type>(|value| value.into() as i8)))
+    } else if fits(i16::MAX.into()) {
         Stored::Narrow(Arc::new(values.unary::<_, Int16Type>(|value| value.into() as i16)))
     } else if fits(i32::MAX.into()) {
         Stored::Narrow(Arc::new(values.unary::<_, Int32Type>(|value| value.into() as i32)))
@@ -60,6 +63,15 @@ fn narrowed<T: ArrowNumericType<Native: Into<i128>>>(
     (stored, ends.map(|(least, most)| Bounds { least: value(least), most: value(most) }))
 }
 
+/// Views cost sixteen bytes each, which only short strings make use of.
+fn unrepeated(column: &ArrayRef) -> Result<Stored> {
+    let apart = column.as_string_view().total_buffer_bytes_used();
+    Ok(match (12 * column.len()..i32::MAX as usize / 2).contains(&apart) {
+        true => Stored::Packed(arrow::compute::cast(column, &DataType::Utf8)?),
+        false => Stored::Plain(compact(column)?),
+    })
+}
+
 fn strings(column: &ArrayRef) -> Result<(Stored, Summary)> {
     let (mut table, mut codes, mut ids) =
         (KeyTable::new([column.data_type()])?, Vec::with_capacity(column.len()), Vec::new());
@@ -68,7 +80,7 @@ fn strings(column: &ArrayRef) -> Result<(Stored, Summary)> {
         table.intern(&[column.slice(start, rows)], rows, &mut ids)?;
         codes.extend_from_slice(&ids);
         if table.count() > (column.len() / 2).min(codes.len() / 10 * 9) {
-            return Ok((Stored::Plain(compact(column)?), Summary::default()));
+            return Ok((unrepeated(column)?, Summary::default()));
         }
     }
     let (count, entries) = (table.count(), table.finish()?.swap_remove(0));

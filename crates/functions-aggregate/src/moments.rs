@@ -14,7 +14,7 @@ type Single = [f64; 5];
 /// The count, the two means, the sum of the products of the deviations, and the two sums of their squares.
 type Paired = [f64; 6];
 
-type Formula<S> = Arc<dyn Fn(&S) -> Result<Option<f64>> + Send + Sync>;
+type Formula<S> = Arc<dyn Fn(&S) -> Option<f64> + Send + Sync>;
 
 fn single(name: &'static str, doc: &'static str, higher: bool, formula: fn(&Single) -> Option<f64>) -> Definition {
     aggregate(name).doc(doc).takes([DOUBLE]).bind(move |call| bind_single(&call, higher, formula))
@@ -25,15 +25,12 @@ fn bind_single(
     higher: bool,
     formula: impl Fn(&Single) -> Option<f64> + Send + Sync + 'static,
 ) -> Result<Expr> {
-    let moments = Moments { higher, formula: Arc::new(move |state| Ok(formula(state))) };
+    let moments = Moments { higher, formula: Arc::new(formula) };
     bound(call, call.args[..1].to_vec(), DataType::Double, moments.aggregate().ordered(true))
 }
 
 fn paired(name: &'static str, doc: &'static str, formula: fn(&Paired) -> Option<f64>) -> Definition {
-    aggregate(name)
-        .doc(doc)
-        .takes([DOUBLE, DOUBLE])
-        .bind(move |call| bind_paired(&call, Arc::new(move |state| Ok(formula(state)))))
+    aggregate(name).doc(doc).takes([DOUBLE, DOUBLE]).bind(move |call| bind_paired(&call, Arc::new(formula)))
 }
 
 fn bind_paired(call: &Call, formula: Formula<Paired>) -> Result<Expr> {
@@ -44,19 +41,12 @@ fn per_freedom(sum: f64, count: f64, lost: f64) -> Option<f64> {
     (count > lost).then(|| sum / (count - lost))
 }
 
-fn slope([_, _, _, products, _, x_squares]: &Paired) -> Option<f64> {
-    (*x_squares != 0.0).then(|| products / x_squares)
-}
-
-fn correlation(call: Call) -> Result<Expr> {
-    let ansi = call.settings.ansi;
-    let formula = move |[count, _, _, products, a, b]: &Paired| match (a * b).sqrt() {
-        _ if *count < 2.0 => Ok(None),
-        0.0 if ansi => bail!(Arithmetic, "DIVIDE_BY_ZERO", "A column of `corr` does not vary, so its divisor is zero."),
-        0.0 => Ok(None),
-        spread => Ok(Some(products / spread)),
-    };
-    bind_paired(&call, Arc::new(formula))
+/// Is given the slope, and the means of x and y.
+fn line(name: &'static str, doc: &'static str, formula: fn(f64, f64, f64) -> f64) -> Definition {
+    aggregate(name).doc(doc).takes([DOUBLE, DOUBLE]).bind(move |mut call| {
+        call.args.reverse();
+        bind_paired(&call, Arc::new(move |[_, x, y, xy, xx, _]| (*xx != 0.0).then(|| formula(xy / xx, *x, *y))))
+    })
 }
 
 pub(crate) fn definitions() -> Vec<Definition> {
@@ -81,7 +71,9 @@ pub(crate) fn definitions() -> Vec<Definition> {
         }),
         paired("covar_pop", "The population covariance.", |[n, _, _, products, ..]| per_freedom(*products, *n, 0.0)),
         paired("covar_samp", "The sample covariance.", |[n, _, _, products, ..]| per_freedom(*products, *n, 1.0)),
-        aggregate("corr").doc("Pearson's correlation coefficient.").takes([DOUBLE, DOUBLE]).bind(correlation),
+        paired("corr", "Pearson's correlation coefficient.", |[_, _, _, products, a, b]| {
+            (a * b != 0.0).then(|| products / (a * b).sqrt())
+        }),
         paired("regr_sxx", "The sum of the squared deviations of x in the pairs (y, x).", |[n, .., xx]| {
             (*n > 0.0).then_some(*xx)
         }),
@@ -91,9 +83,9 @@ pub(crate) fn definitions() -> Vec<Definition> {
         paired("regr_sxy", "The sum of the products of the deviations in the pairs (y, x).", |[n, _, _, xy, ..]| {
             (*n > 0.0).then_some(*xy)
         }),
-        paired("regr_slope", "The slope of the least-squares line through the pairs (y, x).", slope),
-        paired("regr_intercept", "The intercept of the least-squares line through the pairs (y, x).", |state| {
-            slope(state).map(|slope| state[1] - slope * state[2])
+        line("regr_slope", "The slope of the least-squares line through the pairs (y, x).", |slope, _, _| slope),
+        line("regr_intercept", "The intercept of the least-squares line through the pairs (y, x).", |slope, x, y| {
+            y - slope * x
         }),
         paired("regr_r2", "The coefficient of determination of the pairs (y, x).", |[_, _, _, xy, yy, xx]| {
             (*xx != 0.0).then(|| if *yy == 0.0 { 1.0 } else { xy * xy / (xx * yy) })
@@ -107,7 +99,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .bind(|call| call.invoke("sqrt", vec![call.invoke("pandas_var", call.args.clone())?])),
         aggregate("pandas_covar").takes([DOUBLE, DOUBLE, INT]).bind(move |call| {
             let lost = lost(&call)?;
-            bind_paired(&call, Arc::new(move |[n, _, _, products, ..]| Ok(per_freedom(*products, *n, lost))))
+            bind_paired(&call, Arc::new(move |[n, _, _, products, ..]| per_freedom(*products, *n, lost)))
         }),
         aggregate("pandas_skew").takes([DOUBLE]).bind(move |call| {
             bind_single(&call, true, move |[n, _, m2, m3, _]| {
@@ -170,7 +162,7 @@ impl Fold<5> for Moments {
     }
 
     fn finish(&self, states: &[Single]) -> Result<ArrayRef> {
-        column_of(states.iter().map(&*self.formula), &DataType::Double)
+        column_of(states.iter().map(&*self.formula).map(Ok), &DataType::Double)
     }
 }
 
@@ -208,6 +200,6 @@ impl Fold<6> for CoMoments {
     }
 
     fn finish(&self, states: &[Paired]) -> Result<ArrayRef> {
-        column_of(states.iter().map(&*self.0), &DataType::Double)
+        column_of(states.iter().map(&*self.0).map(Ok), &DataType::Double)
     }
 }

@@ -157,10 +157,7 @@ fn percentile(call: &Call, discrete: bool, descending: bool) -> Result<Expr> {
                 let position = if discrete { (share * total).ceil().max(1.0) - 1.0 } else { (total - 1.0) * share };
                 let (below, above) = (position.floor(), position.ceil());
                 let (low, high) = (at(below), at(above));
-                from_double(
-                    if low == high { low } else { (above - position) * low + (position - below) * high },
-                    &element,
-                )
+                from_double(if low == high { low } else { low + (position - below) * (high - low) }, &element)
             }))
         })
     });

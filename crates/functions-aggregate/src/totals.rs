@@ -173,6 +173,9 @@ impl Total {
         };
         match (exact.and_then(&fit), self.on_overflow) {
             (None, Overflow::Wrap) => Ok(fit(i128::from(sum as i64))),
+            (None, Overflow::Fail) if matches!(self.result, DataType::Decimal(..)) => {
+                Err(decimal::out_of_range("The total", &self.result))
+            }
             (None, Overflow::Fail) if self.result.is_ansi_interval() => {
                 bail!(
                     Arithmetic,

@@ -42,6 +42,11 @@ pub trait Decoder: Send {
     /// Adds a record's rows: usually one, but none if it is dropped, and many for a JSON array.
     fn push(&mut self, record: &[u8]) -> Result<()>;
 
+    /// Takes many whole lines at once if they are regular, and otherwise nothing. Tells which it did.
+    fn push_regular(&mut self, _lines: &[u8]) -> bool {
+        false
+    }
+
     fn rows(&self) -> usize;
 
     /// Takes the rows so far, in the inside form.
@@ -50,6 +55,11 @@ pub trait Decoder: Send {
 
 pub trait Inference: Send + Any {
     fn push(&mut self, record: &[u8]) -> Result<()>;
+
+    /// Takes many whole lines at once if they are regular, and otherwise nothing. Tells which it did.
+    fn push_regular(&mut self, _lines: &[u8]) -> bool {
+        false
+    }
 
     /// Adds what another inference of the same codec has seen.
     fn merge(&mut self, other: Box<dyn Inference>);
@@ -149,6 +159,16 @@ impl Table {
         self.rows += 1;
         self.columns.iter_mut().for_each(|column| column.pad(self.rows));
         Ok(())
+    }
+
+    /// Ends the rows that were read a column at a time, or takes back an attempt that failed.
+    pub fn end_rows(&mut self, added: Option<usize>) -> bool {
+        match added {
+            Some(rows) => self.rows += rows,
+            None => self.rewind(self.rows),
+        }
+        self.columns.iter_mut().for_each(|column| column.pad(self.rows));
+        added.is_some()
     }
 
     pub fn finish(&mut self) -> Result<Vec<ArrayRef>> {

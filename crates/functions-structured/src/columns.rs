@@ -33,7 +33,7 @@ impl Column {
         let store = match &data_type {
             DataType::Float | DataType::Double => Store::Floats(Vec::new()),
             DataType::Decimal(..) => Store::Decimals(Vec::new()),
-            DataType::String => Store::Strings(ViewBuilder::new(0)),
+            DataType::String | DataType::Collated(_) => Store::Strings(ViewBuilder::new(0)),
             DataType::Array(element, _) => Store::Lists(vec![0], vec![Self::new(element)]),
             DataType::Map(key, value, _) => Store::Lists(vec![0], vec![Self::new(key), Self::new(value)]),
             DataType::Struct(fields) => Store::Structs(
@@ -62,6 +62,11 @@ impl Column {
             Store::Structs(_, fields) => fields.iter_mut().for_each(|field| field.pad(self.valid.len())),
             _ => {}
         }
+    }
+
+    /// Counts the plain values that were just put in the store.
+    pub fn commit_many(&mut self, rows: usize) {
+        self.valid.resize(self.len() + rows, true);
     }
 
     #[inline]

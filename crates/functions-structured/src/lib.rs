@@ -5,6 +5,7 @@
 mod codec;
 mod columns;
 mod csv;
+mod grid;
 mod json;
 mod options;
 mod paths;

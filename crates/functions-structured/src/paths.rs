@@ -110,7 +110,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             }),
         scalar("json_array_length")
             .doc("The number of elements in a JSON array.")
-            .takes([STRING])
+            .takes([STRING]).exact()
             .returns(INT)
             .nullable()
             .kernel(kernel!(|text: &str| {
@@ -121,7 +121,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
                     .flatten()
                     .map(|()| count)
             })),
-        scalar("json_object_keys").doc("The names in a JSON object.").takes([STRING]).nullable().bind(|call| {
+        scalar("json_object_keys").doc("The names in a JSON object.").takes([STRING]).exact().nullable().bind(|call| {
             Ok(call.by_value(DataType::array(DataType::String, true), |row| {
                 let mut names = Vec::new();
                 let whole = each_field(row[0].as_str().unwrap_or_default(), |name, scanner| {

@@ -78,8 +78,8 @@ pub(crate) fn schema(call: &Call) -> Result<DataType> {
         bail!(Analysis, "INVALID_SCHEMA.NON_STRING_LITERAL", "The schema of `{}` must be a constant string.", call.name)
     };
     let schema = match serde_json::from_str(&text) {
-        Ok(json) => DataType::from_json(&json)?,
-        Err(_) => {
+        Ok(json @ (serde_json::Value::Object(_) | serde_json::Value::String(_))) => DataType::from_json(&json)?,
+        _ => {
             firesteel_sql::parse_type_or_schema(&text, call.settings).map_err(|cause| match cause.condition() {
                 "UNSUPPORTED_DATATYPE" => error!(Parse, "PARSE_SYNTAX_ERROR", "{}", cause.message()).at(cause.span()),
                 _ => cause,

@@ -84,15 +84,20 @@ impl Scalars {
     }
 
     /// A value of a type that is stored as an integer.
-    #[inline]
+    #[inline(always)]
     pub fn integer(&self, text: &str, data_type: &DataType) -> Option<i64> {
-        let within =
-            |bits: u32| text::parse_digits(text.as_bytes()).filter(|value| matches!(value >> (bits - 1), 0 | -1));
+        let bits = match data_type {
+            DataType::Long => 64,
+            DataType::Int => 32,
+            DataType::Short => 16,
+            DataType::Byte => 8,
+            _ => return self.other_integer(text, data_type),
+        };
+        text::parse_digits(text.as_bytes()).filter(|value| matches!(value >> (bits - 1), 0 | -1))
+    }
+
+    fn other_integer(&self, text: &str, data_type: &DataType) -> Option<i64> {
         match data_type {
-            DataType::Long => within(64),
-            DataType::Int => within(32),
-            DataType::Short => within(16),
-            DataType::Byte => within(8),
             DataType::Boolean => {
                 ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| at as i64)
             }
@@ -121,7 +126,7 @@ impl Scalars {
     }
 
     /// Appends the value that text spells, and tells whether it spells one.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, text: &str, column: &mut Column) -> bool {
         let stored = match (&mut column.store, &column.data_type) {
             (Store::Strings(strings), _) => {

@@ -110,7 +110,7 @@ fn decode(value: &Value) -> Result<Variant> {
 }
 
 fn parser(name: &'static str, fails: bool) -> Definition {
-    scalar(name).takes([STRING]).bind(move |call| {
+    scalar(name).takes([STRING]).exact().bind(move |call| {
         let parsed = call.by_value(VARIANT, move |row| {
             let text = row[0].as_str().unwrap_or_default();
             let mut scanner = Scanner::new(text, Syntax::default());
@@ -130,7 +130,7 @@ fn plain_path(path: &str, condition: &'static str) -> Result<Vec<Step>> {
 
 fn getter(name: &'static str, fails: bool) -> Definition {
     let title = |name: &str, args: &[String]| format!("{name}({})", args[..args.len().min(2)].join(", "));
-    scalar(name).title(title).takes([VARIANT, STRING, STRING]).optional(1).nullable().bind(move |call| {
+    scalar(name).title(title).takes([VARIANT, STRING, STRING]).exact().optional(1).nullable().bind(move |call| {
         let to = match call.constant(2)?.as_str() {
             Some(spelling) => {
                 firesteel_sql::parse_type_or_schema(spelling, call.settings)?.as_nullable().without_length_limits()
@@ -278,8 +278,8 @@ fn changer(name: &'static str, fails: bool, change: Change) -> Definition {
         Change::Set => scalar(name).takes([VARIANT, STRING, ANY, BOOLEAN]).defaults([true.into()]),
         _ => scalar(name).takes([VARIANT, STRING, ANY]),
     };
-    signature.bind(move |mut call| {
-        call.cast_argument(2, &DataType::Variant)?;
+    signature.exact().bind(move |mut call| {
+        call.args[2] = call.cast(call.args[2].clone(), &DataType::Variant)?.with_nullable(call.args[2].nullable());
         let change = if call.constant(3)?.as_bool() == Some(false) { Change::Replace } else { change };
         let paths: Prepared<Vec<Step>> =
             call.prepared(1, move |path| match plain_path(path, "INVALID_VARIANT_PATH")? {

@@ -27,6 +27,7 @@ mod scan;
 mod sequence;
 mod sort;
 mod spool;
+mod views;
 mod window;
 mod workers;
 
@@ -37,6 +38,7 @@ pub use memory::{Budget, Evictor};
 pub use runtime::{Runtime, RuntimeOptions, Task};
 pub use scan::{Bounds, Reader, Scannable, Splits, Stored, Table};
 pub use spool::{Segment, SpillFile};
+pub use views::view_of;
 
 #[cfg(test)]
 mod tests;

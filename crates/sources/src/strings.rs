@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{BinaryViewArray, StringViewArray, make_view};
+use arrow::array::{BinaryViewArray, StringViewArray};
 use arrow::buffer::Buffer;
 use bytes::Bytes;
 
@@ -18,17 +18,7 @@ impl Views {
 
     #[inline]
     pub fn push(&mut self, range: Range<usize>) {
-        let length = self.block[range.clone()].len();
-        // One wide read serves both kinds of view, with no branch on the length to mispredict.
-        self.views.push(match self.block[range.start..].first_chunk() {
-            Some(head) => {
-                let head = u128::from_le_bytes(*head);
-                let inline = (head & ((1 << (8 * length.min(12))) - 1)) << 32;
-                let apart = u128::from(head as u32) << 32 | (range.start as u128) << 96;
-                std::hint::select_unpredictable(length <= 12, inline, apart) | length as u128
-            }
-            None => make_view(&self.block[range.clone()], 0, range.start as u32),
-        });
+        self.views.push(firesteel_operators::view_of(&self.block, range));
     }
 
     pub fn into_binary(self) -> BinaryViewArray {

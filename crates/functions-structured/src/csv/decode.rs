@@ -4,6 +4,7 @@ use firesteel_expr::prelude::*;
 
 use super::Csv;
 use crate::codec::{Table, as_text};
+use crate::columns::{Column, Store};
 use crate::{Codec, Decoder};
 
 pub(crate) struct Rows {
@@ -16,6 +17,13 @@ pub(crate) struct Rows {
 }
 
 impl Csv {
+    #[inline(always)]
+    pub(super) fn read_value(&self, value: &str, column: &mut Column) -> bool {
+        let is_floating = matches!(column.store, Store::Floats(_));
+        let special = is_floating.then(|| self.specials.iter().position(|special| special == value)).flatten();
+        self.scalars.read(special.map_or(value, |at| ["NaN", "Infinity", "-Infinity"][at]), column)
+    }
+
     pub(crate) fn rows(&self, fields: &[Field], wanted: &[usize]) -> Result<Rows> {
         let chosen: Vec<&Field> = wanted.iter().map(|at| &fields[*at]).collect();
         if let Some(field) =
@@ -51,12 +59,7 @@ impl Rows {
         let mut fits = true;
         let count = csv.each_value(record, targets.len() + usize::from(*counts_values), |index, value| {
             if let (Some(Some(target)), Some(value)) = (targets.get(index), value) {
-                let column = &mut table.columns[*target];
-                let special =
-                    column.data_type.is_floating().then(|| csv.specials.iter().position(|special| special == value));
-                fits &= csv
-                    .scalars
-                    .read(special.flatten().map_or(value, |at| ["NaN", "Infinity", "-Infinity"][at]), column);
+                fits &= csv.read_value(value, &mut table.columns[*target]);
             }
         })?;
         table.end_row(record, fits && (!*counts_values || count == targets.len()))
@@ -70,6 +73,11 @@ impl Rows {
 impl Decoder for Rows {
     fn push(&mut self, record: &[u8]) -> Result<()> {
         if self.csv.ignores(record) { Ok(()) } else { self.push_row(&as_text(record)) }
+    }
+
+    fn push_regular(&mut self, lines: &[u8]) -> bool {
+        let added = self.csv.read_regular(lines, &self.targets, self.counts_values, &mut self.table);
+        self.table.end_rows(added)
     }
 
     fn rows(&self) -> usize {

@@ -41,16 +41,27 @@ impl Types {
 }
 
 impl Csv {
+    /// Makes a column's type hold one more value.
+    #[inline]
+    pub(super) fn widen(&self, so_far: &mut DataType, value: &str) {
+        match so_far {
+            DataType::String => {}
+            _ if value.is_empty() => {}
+            DataType::Int | DataType::Long | DataType::Timestamp if self.scalars.integer(value, so_far).is_some() => {}
+            _ => *so_far = merge_inferred(so_far, &self.type_of(value)),
+        }
+    }
+
     fn type_of(&self, value: &str) -> DataType {
         match parse_digits(value.as_bytes()) {
             Some(whole) if i32::try_from(whole).is_ok() => DataType::Int,
             Some(_) => DataType::Long,
-            None if value.bytes().skip(1).all(|byte| byte.is_ascii_digit())
+            None if value.strip_suffix('.').unwrap_or(value).bytes().skip(1).all(|byte| byte.is_ascii_digit())
                 && value.trim() == value
                 && !value.starts_with('.')
                 && parse_decimal(value, 38, 0).is_some() =>
             {
-                huge_integer_type(value)
+                huge_integer_type(value.trim_end_matches('.'))
             }
             None if java_float(value, parse_double).is_some()
                 || self.specials.iter().any(|special| special == value) =>
@@ -69,13 +80,14 @@ impl Inference for Types {
         if csv.ignores(record) || !csv.infers_types {
             return Ok(());
         }
-        csv.each_value(&as_text(record), types.len(), |index, value| match (&types[index], value) {
-            (DataType::String, _) | (_, None | Some("")) => {}
-            (so_far @ (DataType::Int | DataType::Long | DataType::Timestamp), Some(value))
-                if csv.scalars.integer(value, so_far).is_some() => {}
-            (so_far, Some(value)) => types[index] = merge_inferred(so_far, &csv.type_of(value)),
+        csv.each_value(&as_text(record), types.len(), |index, value| {
+            csv.widen(&mut types[index], value.unwrap_or_default())
         })?;
         Ok(())
+    }
+
+    fn push_regular(&mut self, lines: &[u8]) -> bool {
+        self.csv.infers_types && self.csv.infer_regular(lines, &mut self.types).is_some()
     }
 
     fn merge(&mut self, other: Box<dyn Inference>) {

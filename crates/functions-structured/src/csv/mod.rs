@@ -3,6 +3,7 @@
 mod decode;
 mod encode;
 mod infer;
+mod regular;
 mod split;
 
 use firesteel_expr::prelude::*;

@@ -11,7 +11,7 @@ fn is_blank(c: char) -> bool {
 }
 
 impl Csv {
-    #[inline]
+    #[inline(always)]
     fn next_delimiter(&self, text: &str) -> usize {
         match self.delimiter.as_bytes() {
             [delimiter] => text.bytes().position(|byte| byte == *delimiter),
@@ -64,7 +64,7 @@ impl Csv {
     }
 
     /// The value after an opening quote, and the rest from its delimiter on.
-    #[inline]
+    #[inline(always)]
     fn quoted<'a>(&self, text: &'a str, quote: u8) -> Result<(Option<Cow<'a, str>>, &'a str)> {
         let escape = self.escape.unwrap_or(quote);
         match text.bytes().position(|byte| byte == quote || byte == escape) {
@@ -93,7 +93,7 @@ impl Csv {
             let after_blanks = rest.trim_start_matches(|c| is_blank(c) && !self.delimiter.starts_with(c));
             match self.on_stray_quote {
                 _ if c == quote && self.ends_value(after_blanks) => return Ok((Some(value), after_blanks)),
-                _ if c != quote || next == Some(quote) || after_blanks.len() < rest.len() => value.push(c),
+                _ if c != quote || next == Some(quote) => value.push(c),
                 StrayQuote::StopAtClosingQuote => value.push(c),
                 StrayQuote::Fail => bail!(Runtime, "MALFORMED_CSV_RECORD", "A quote is not escaped in: {text}"),
                 handling => {
@@ -137,8 +137,7 @@ impl Csv {
             let escapes = (Some(byte) == self.escape && next == Some(quote))
                 || (Some(byte) == self.escape_of_escape && next == self.escape);
             at += 1 + usize::from(escapes);
-            let may_go_on =
-                |next: &u8| self.on_stray_quote == StrayQuote::StopAtClosingQuote || *next == b' ' || *next == quote;
+            let may_go_on = |next: &u8| self.on_stray_quote == StrayQuote::StopAtClosingQuote || *next == quote;
             if byte == quote && !escapes {
                 let after_blanks = file[at..].iter().find(|byte| **byte != b' ');
                 let ends =

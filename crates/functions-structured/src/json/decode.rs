@@ -175,6 +175,11 @@ impl Decoder for Rows {
         }
     }
 
+    fn push_regular(&mut self, lines: &[u8]) -> bool {
+        let added = self.json.read_regular(lines, &self.index, &mut self.table);
+        self.table.end_rows(added)
+    }
+
     fn rows(&self) -> usize {
         self.table.rows
     }

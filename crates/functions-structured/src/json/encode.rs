@@ -55,7 +55,9 @@ impl Json {
     fn print_present<'a>(&'a self, array: &'a dyn Array, data_type: &'a DataType) -> Result<Printer<'a>> {
         let range = |offsets: &[i32], row: usize| offsets[row] as usize..offsets[row + 1] as usize;
         Ok(match data_type {
-            DataType::String => Box::new(|row, out| write_json_string(array.as_string_view().value(row), out)),
+            DataType::String | DataType::Collated(_) => {
+                Box::new(|row, out| write_json_string(array.as_string_view().value(row), out))
+            }
             DataType::Binary => quoted(|row, out| {
                 base64::engine::general_purpose::STANDARD.encode_string(array.as_binary_view().value(row), out)
             }),

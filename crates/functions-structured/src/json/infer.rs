@@ -187,6 +187,10 @@ impl Inference for Shapes {
         Ok(())
     }
 
+    fn push_regular(&mut self, lines: &[u8]) -> bool {
+        self.json.fit_regular(lines, &self.root).is_some()
+    }
+
     fn merge(&mut self, other: Box<dyn Inference>) {
         if let Ok(other) = (other as Box<dyn Any>).downcast::<Self>() {
             self.root.merge(other.root);

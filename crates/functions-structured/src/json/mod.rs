@@ -4,6 +4,7 @@ mod decode;
 mod encode;
 mod fields;
 mod infer;
+mod regular;
 mod scan;
 
 use firesteel_expr::prelude::*;

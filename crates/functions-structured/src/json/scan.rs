@@ -38,10 +38,12 @@ pub(crate) struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
+    #[inline]
     pub fn new(text: &'a str, syntax: Syntax) -> Self {
         Self { text, at: 0, depth: 0, syntax }
     }
 
+    #[inline(always)]
     pub fn since(&self, start: usize) -> &'a str {
         &self.text[start..self.at]
     }
@@ -79,7 +81,9 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     pub fn skip(&mut self, expected: &str) -> bool {
-        let found = self.text.as_bytes()[self.at..].starts_with(expected.as_bytes());
+        // Names are short, so a loop is faster than a call to `memcmp`.
+        let ahead = self.text.as_bytes().get(self.at..self.at + expected.len());
+        let found = ahead.is_some_and(|ahead| ahead.iter().zip(expected.bytes()).all(|(a, b)| *a == b));
         self.at += if found { expected.len() } else { 0 };
         found
     }

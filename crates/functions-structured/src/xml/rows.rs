@@ -215,7 +215,7 @@ impl Xml {
             } else {
                 print(row, &mut text)
             }
-            Some(text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
+            Some(text.replace('&', "&amp;").replace('<', "&lt;").replace("]]>", "]]&gt;"))
         })
     }
 
@@ -243,7 +243,7 @@ impl Xml {
                     DataType::Array(..) => {
                         let inner = self.printer(&self.element_name, lists.values(), element, depth + 1)?;
                         Box::new(move |row, out: &mut String| {
-                            self.write_element(name, "", depth, out, |out| inner(row, out))
+                            self.write_element(name, "", depth, out, |out| { inner(row, out); false })
                         })
                     }
                     _ => self.printer(name, lists.values(), element, depth)?,
@@ -272,31 +272,26 @@ impl Xml {
                     .iter()
                     .filter_map(|(name, text)| Some(format!(" {name}=\"{}\"", text(row)?.replace('"', "&quot;"))));
                 self.write_element(name, &given.collect::<String>(), depth, out, |out| {
-                    out.extend(texts.iter().filter_map(|text| text(row)));
+                    let has_text = texts.iter().filter_map(|text| text(row)).map(|text| out.push_str(&text)).count() > 0;
                     children.iter().for_each(|print| print(row, out));
+has_text
                 });
             }
         }))
     }
 
+    /// `content` tells whether it wrote text.
     fn write_element(
         &self,
         name: &str,
         attributes: &str,
         depth: usize,
         out: &mut String,
-        content: impl FnOnce(&mut String),
-    ) {
+        content: impl FnOnce(&mut String) -> bool) {
         self.new_line(depth, out);
         out.extend(["<", name, attributes, ">"]);
         let start = out.len();
-        content(out);
-        if out.len() == start {
-            return out.insert(start - 1, '/');
-        }
-        if out.ends_with('>') {
-            self.new_line(depth, out);
-        }
+        match content(out) { true => {} false if out.len() == start => return out.insert(start - 1, '/'), false => self.new_line(depth, out), }
         out.extend(["</", name, ">"]);
     }
 }

@@ -217,7 +217,7 @@ fn call_function<'a>(name: &str, mut args: Vec<Outcome<'a>>, context: Context<'a
 }
 
 fn xpath(name: &'static str, doc: &'static str, result: DataType, convert: fn(Outcome) -> Result<Value>) -> Definition {
-    scalar(name).doc(doc).takes([STRING, STRING]).nullable().bind(move |call| {
+    scalar(name).doc(doc).takes([STRING, STRING]).exact().nullable().bind(move |call| {
         let path = call.constant(1)?;
         let parse = |path| xpath_syntax::parse(path).ok_or_else(|| unsupported!("the XPath '{path}'"));
         let query = path.as_str().filter(|path| !path.is_empty()).map(parse).transpose()?;

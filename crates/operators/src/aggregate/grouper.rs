@@ -101,6 +101,11 @@ impl Grouper {
         self.room.size()
     }
 
+    /// Whether its keys need no hashing, so that even a large table is quick to fill and to merge.
+    pub fn is_direct(&self) -> bool {
+        matches!(&self.keys, Keys::Table(table) if table.is_direct())
+    }
+
     pub fn reserve(&mut self, groups: usize) {
         if let Keys::Table(table) = &mut self.keys {
             table.reserve(groups);

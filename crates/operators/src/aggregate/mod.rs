@@ -37,6 +37,8 @@ const BUCKETS: usize = 64;
 const TABLE_GROUPS: usize = 1 << 18;
 /// Tables with fewer groups are merged by one core.
 const FEW_GROUPS: usize = 1 << 14;
+/// With no more cores than this, so are tables that need no hashing.
+const FEW_CORES: usize = 4;
 /// After a table that hardly grouped, this many rows go to the buckets as they are.
 const UNGROUPED_ROWS: usize = 16 * TABLE_GROUPS;
 /// A bucket that is still too large after this many splits holds a few huge groups.
@@ -54,7 +56,7 @@ struct Aggregation {
 
 /// What is left to do for some groups.
 enum Work {
-    Finish(Grouper),
+    Give(RecordBatch),
     Merge(Spool, u64),
 }
 
@@ -150,13 +152,15 @@ impl Aggregation {
                     0 if rows < table.count() / 4 * 5 => UNGROUPED_ROWS,
                     _ => ungrouped - rows.min(ungrouped),
                 };
-                let next = Grouper::new(&self.grouping, ungrouped == 0, &self.runtime)?;
+                let mut next = Grouper::new(&self.grouping, ungrouped == 0, &self.runtime)?;
+                next.reserve(table.count() / 2);
                 self.empty_into(std::mem::replace(&mut table, next), &mut writer)?;
                 (rows, spilled) = (0, true);
             }
         }
-        let is_alone = self.local || self.runtime.cores() == 1;
-        if spilled || (table.count() > FEW_GROUPS && !is_alone) {
+        let merges_quickly =
+            self.local || self.runtime.cores() == 1 || (table.is_direct() && self.runtime.cores() <= FEW_CORES);
+        if spilled || (table.count() > FEW_GROUPS && !merges_quickly) {
             self.empty_into(table, &mut writer)?;
             return Ok(Partial { writer, table: None });
         }
@@ -179,7 +183,11 @@ impl Aggregation {
             let mut tables = partials.into_iter().filter_map(|partial| partial.table);
             if let Some(mut first) = tables.next() {
                 tables.try_for_each(|table| first.merge(&table.states()?))?;
-                work[0].push(Work::Finish(first));
+                let all = self.results(first)?;
+                let share = all.num_rows().div_ceil(partitions).max(FEW_GROUPS);
+                for (work, start) in work.iter_mut().zip((0..all.num_rows()).step_by(share)) {
+                    work.push(Work::Give(all.slice(start, share.min(all.num_rows() - start))));
+                }
             }
             return Ok(work);
         }
@@ -197,8 +205,8 @@ impl Aggregation {
 
     async fn finish(&self, mut pending: Vec<Work>, out: &mut Output) -> Result<()> {
         while let Some(work) = pending.pop() {
-            let table = match work {
-                Work::Finish(table) => table,
+            let results = match work {
+                Work::Give(results) => results,
                 Work::Merge(bucket, _) if bucket.rows == 0 => continue,
                 Work::Merge(bucket, level) if bucket.bytes > self.runtime.worker_bytes() && level < MOST_LEVELS => {
                     let route = |states: &RecordBatch| self.buckets_of(states, level + 1);
@@ -210,14 +218,16 @@ impl Aggregation {
                     let mut table = Grouper::new(&self.grouping, true, &self.runtime)?;
                     table.reserve(bucket.rows.min(TABLE_GROUPS));
                     bucket.batches().try_for_each(|states| table.merge(&states?))?;
-                    table
+                    self.results(table)?
                 }
             };
-            let count = table.count();
-            if count > 0 {
-                emit_sliced(out, batch_of(&self.schema, table.finish()?, count)?).await;
-            }
+            emit_sliced(out, results).await;
         }
         Ok(())
+    }
+
+    fn results(&self, table: Grouper) -> Result<RecordBatch> {
+        let count = table.count();
+        batch_of(&self.schema, table.finish()?, count)
     }
 }

@@ -68,28 +68,45 @@ impl KeySet {
         (((offset / 64) as usize).min(self.words.len() - 1), 1 << (offset % 64))
     }
 
-    /// The rows whose keys may be in the set.
-    pub fn select(&self, keys: &[i64], column: &dyn Array) -> Vec<u32> {
-        let holds = |(word, bits): (usize, u64)| self.words[word] & bits == bits;
-        let mut rows = match self.exact {
-            true => rows_where(keys.iter().map(|key| holds(self.exact_bit(*key)))),
-            false => rows_where(keys.iter().map(|key| holds(bloom_bits(*key, self.words.len())))),
+    /// The rows whose keys may be in the set. The column holds signed integers of any width.
+    pub fn select(&self, column: &dyn Array) -> Vec<u32> {
+        let (data, length) = (column.to_data(), column.len());
+        let mut rows = match column.data_type().primitive_width() {
+            Some(2) => self.holding(&data.buffer::<i16>(0)[..length]),
+            Some(4) => self.holding(&data.buffer::<i32>(0)[..length]),
+            _ => self.holding(&integers(column)),
         };
         if let Some(valid) = column.nulls().filter(|valid| valid.null_count() > 0) {
             rows.retain(|row| valid.is_valid(*row as usize));
         }
         rows
     }
+
+    fn holding<T: Copy + Into<i64>>(&self, keys: &[T]) -> Vec<u32> {
+        let (words, least) = (&self.words[..], self.least);
+        let Some(last) = words.len().checked_sub(1) else { return Vec::new() };
+        let keys = keys.iter().map(|key| (*key).into());
+        if self.exact {
+            let offsets = keys.map(|key: i64| key.wrapping_sub(least) as u64);
+            return rows_where(
+                offsets.map(|offset| words[((offset / 64) as usize).min(last)] >> (offset % 64) & 1 == 1),
+            );
+        }
+        rows_where(keys.map(|key| bloom_bits(key, words.len())).map(|(word, bits)| words[word] & bits == bits))
+    }
 }
 
 /// The places of the true values, found without a branch.
 #[inline]
 pub(crate) fn rows_where(passes: impl ExactSizeIterator<Item = bool>) -> Vec<u32> {
-    let (mut rows, mut count) = (vec![0; passes.len() + 1], 0);
-    for (row, passes) in passes.enumerate() {
-        rows[count] = row as u32;
+    let mut rows = Vec::with_capacity(passes.len());
+    let (spare, mut count) = (rows.spare_capacity_mut(), 0);
+    for (row, passes) in (0..spare.len() as u32).zip(passes) {
+        // SAFETY: `count` is at most `row`, which is below the capacity.
+        unsafe { spare.get_unchecked_mut(count).write(row) };
         count += usize::from(passes);
     }
-    rows.truncate(count);
+    // SAFETY: each place below `count` was written before `count` passed it.
+    unsafe { rows.set_len(count) };
     rows
 }

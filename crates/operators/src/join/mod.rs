@@ -20,7 +20,7 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-pub(crate) use filter::{KeyFilter, KeySet, integers, rows_where};
+pub(crate) use filter::{KeyFilter, KeySet, rows_where};
 use probe::{Matcher, Report};
 use table::JoinTable;
 

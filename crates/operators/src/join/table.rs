@@ -44,7 +44,7 @@ pub(super) struct Hits {
 
 fn ranks_of(set: &KeySet, before: &[u32], key: &ArrayRef) -> Hits {
     let keys = integers(key);
-    let rows = set.select(&keys, key);
+    let rows = set.select(key);
     let rank = |row: &u32| {
         let (word, bit) = set.exact_bit(keys[*row as usize]);
         before[word] + (set.words[word] & (bit - 1)).count_ones()

@@ -11,7 +11,7 @@ use firesteel_types::arrow::batch_of;
 
 use super::{Reader, Scan, Stored};
 use crate::batches::set_rows;
-use crate::join::{KeyFilter, integers, rows_where};
+use crate::join::{KeyFilter, rows_where};
 
 /// A join's filter is given up for the rest of a split when this many rows show that it drops few.
 const TRIAL_ROWS: usize = 1 << 13;
@@ -36,7 +36,7 @@ impl Test {
                 set_rows(&passing).into_parts().1.into()
             }
             Check::Keys(filter) => match filter.get() {
-                Some(keys) => keys.select(&integers(&columns[0]), &columns[0]),
+                Some(keys) => keys.select(&columns[0]),
                 None => (0..rows as u32).collect(),
             },
         })
@@ -95,7 +95,7 @@ impl Sieve {
             if count == 0 || is_idle {
                 continue;
             }
-            let mut passing = match self.test_codes(index, kept.as_ref(), count, rows)? {
+            let mut passing = match self.test_stored(index, kept.as_ref(), count, rows)? {
                 Some(passing) => passing,
                 None => test.passing(self.decode(&test.columns, kept.as_ref())?, count)?,
             };
@@ -114,8 +114,8 @@ impl Sieve {
         batch_of(&scan.schema, self.decode(&scan.outputs, kept.as_ref())?, count).map(Some)
     }
 
-    /// The passing rows among those `kept`, if the test is best made on a dictionary.
-    fn test_codes(
+    /// The passing rows among those `kept`, if the test is best made on the column as it is stored.
+    fn test_stored(
         &mut self,
         index: usize,
         kept: Option<&UInt32Array>,
@@ -125,7 +125,13 @@ impl Sieve {
         let scan = self.scan.clone();
         let test = &scan.tests[index];
         let [column] = test.columns[..] else { return Ok(None) };
-        let Stored::Coded { codes, dictionary } = self.stored(column)? else { return Ok(None) };
+        let (codes, dictionary) = match (self.stored(column)?, &test.check) {
+            (Stored::Coded { codes, dictionary }, _) => (codes, dictionary),
+            (Stored::Narrow(keys), Check::Keys(_)) => {
+                return test.passing(vec![Stored::Plain(keys).decode(kept, &scan.types[column])?], count).map(Some);
+            }
+            _ => return Ok(None),
+        };
         let known = &mut self.experience[index].dictionary;
         if !known.as_ref().is_some_and(|(known, _)| Arc::ptr_eq(known, &dictionary)) {
             let uses_to_pay_off = if dictionary.data_type().is_primitive() { 4 } else { 1 };

@@ -4,14 +4,17 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, UInt8Array, UInt32Array};
-use arrow::datatypes::{ArrowPrimitiveType, DataType as ArrowType, Decimal128Type, Int16Type, Int32Type, Int64Type};
+use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringArray, StringViewArray, UInt8Array, UInt32Array};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType as ArrowType, Decimal128Type, Int8Type, Int16Type, Int32Type, Int64Type,
+};
 use firesteel_logical::{Source, Statistics};
 use firesteel_types::{Field, Result, Value};
 use futures::future::BoxFuture;
 
 use crate::Runtime;
 use crate::batches::take;
+use crate::views::view_of;
 
 pub trait Scannable: Source {
     /// Plans one scan of these fields.
@@ -68,6 +71,8 @@ pub enum Stored {
     },
     /// Decimals or `BIGINT`s as narrower signed integers.
     Narrow(ArrayRef),
+    /// Strings one after another, with offsets in place of views.
+    Packed(ArrayRef),
 }
 
 impl Stored {
@@ -87,6 +92,7 @@ impl Stored {
                 Self::Coded { codes: codes.slice(start, rows), dictionary: dictionary.clone() }
             }
             Self::Narrow(values) => Self::Narrow(values.slice(start, rows)),
+            Self::Packed(values) => Self::Packed(values.slice(start, rows)),
         }
     }
 
@@ -95,6 +101,7 @@ impl Stored {
         let chosen = |values: &ArrayRef| rows.map_or_else(|| Ok(values.clone()), |rows| take(values, rows));
         Ok(match self {
             Self::Plain(values) => chosen(values)?,
+            Self::Packed(values) => views_of(values.as_string(), rows),
             Self::Coded { codes, dictionary } => arrow::compute::take(dictionary, &chosen(codes)?, None)?,
             Self::Narrow(values) => match (chosen(values)?, data_type) {
                 (values, ArrowType::Int64) => widen::<Int64Type>(&values, data_type),
@@ -104,8 +111,23 @@ impl Stored {
     }
 }
 
+fn views_of(strings: &StringArray, rows: Option<&UInt32Array>) -> ArrayRef {
+    let (bytes, offsets) = (strings.values(), strings.value_offsets());
+    let view = |row: usize| view_of(bytes, offsets[row] as usize..offsets[row + 1] as usize);
+    let (views, nulls) = match rows.map(UInt32Array::values) {
+        None => ((0..strings.len()).map(view).collect(), strings.nulls().cloned()),
+        Some(rows) => (
+            rows.iter().map(|row| view(*row as usize)).collect(),
+            strings.nulls().map(|valid| rows.iter().map(|row| valid.is_valid(*row as usize)).collect()),
+        ),
+    };
+    // SAFETY: each view stands for one whole string of a valid array, whose bytes are buffer 0.
+    Arc::new(unsafe { StringViewArray::new_unchecked(views, vec![bytes.clone()], nulls) })
+}
+
 fn widen<T: ArrowPrimitiveType<Native: From<i64>>>(values: &ArrayRef, data_type: &ArrowType) -> ArrayRef {
     let wide: PrimitiveArray<T> = match values.data_type() {
+        ArrowType::Int8 => values.as_primitive::<Int8Type>().unary(|value| i64::from(value).into()),
         ArrowType::Int16 => values.as_primitive::<Int16Type>().unary(|value| i64::from(value).into()),
         ArrowType::Int32 => values.as_primitive::<Int32Type>().unary(|value| i64::from(value).into()),
         _ => values.as_primitive::<Int64Type>().unary(From::from),

@@ -61,7 +61,7 @@ pub(super) fn conform(array: &ArrayRef, wanted: &DataType, column: &str) -> Resu
             )
         }
         (stored, _) => match import_field(&ArrowField::new(column, stored.clone(), true))?.data_type {
-            found if is_readable(&found, wanted) => import(array, wanted),
+            found if is_readable(&found, &wanted.with_strings(&DataType::String)) => import(array, wanted),
             found => bail!(
                 Execution,
                 "FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE_MISMATCH",

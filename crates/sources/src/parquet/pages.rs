@@ -88,10 +88,10 @@ impl PagedColumn {
     fn join(&self, mut parts: Vec<Stored>) -> Result<Stored> {
         let joined = |arrays: Vec<ArrayRef>| concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>());
         let is_uniform = parts.iter().all(|part| std::mem::discriminant(part) == std::mem::discriminant(&parts[0]));
-        let inner =
-            |(Stored::Plain(values) | Stored::Narrow(values) | Stored::Coded { codes: values, .. }): &Stored| {
-                values.clone()
-            };
+        let inner = |(Stored::Plain(values)
+                     | Stored::Narrow(values)
+                     | Stored::Packed(values)
+                     | Stored::Coded { codes: values, .. }): &Stored| { values.clone() };
         Ok(match &parts[0] {
             _ if parts.len() == 1 => parts.swap_remove(0),
             Stored::Coded { dictionary, .. } if is_uniform => {

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayData, ArrayRef, RecordBatch, make_array};
 use arrow::datatypes::{DataType as ArrowType, FieldRef, IntervalUnit, Schema, SchemaRef};
+use firesteel_functions_aggregate::footprint;
+use firesteel_operators::KeyTable;
 use firesteel_types::arrow::{batch_of, export, export_schema};
 use firesteel_types::{DataType, Field, Result};
 use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
 use parquet::basic::Compression;
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use parquet::schema::types::ColumnPath;
 
 use super::footer::SPARK_SCHEMA_KEY;
 use super::invalid;
@@ -18,10 +21,13 @@ use crate::format::Writer;
 
 /// Small enough for readers to share a file among cores.
 const ROW_GROUP_ROWS: usize = 1 << 19;
+const TRIAL_ROWS: usize = 8192;
 const ROW_GROUP_BYTES: usize = 128 << 20;
 
 pub(super) struct ParquetWriter {
-    writer: ArrowWriter<Box<dyn Write + Send>>,
+    /// The file and the first rows, until there are enough to tell which columns repeat.
+    waiting: Option<(Box<dyn Write + Send>, WriterPropertiesBuilder, Vec<RecordBatch>)>,
+    writer: Option<ArrowWriter<Box<dyn Write + Send>>>,
     outside: SchemaRef,
     stored: SchemaRef,
 }
@@ -78,37 +84,68 @@ impl ParquetWriter {
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_write_batch_size(4096)
             .set_key_value_metadata(Some(metadata));
+        Ok(Self { waiting: Some((file, properties, Vec::new())), writer: None, outside, stored })
+    }
+
+    fn start(&mut self) -> Result<()> {
+        let Some((file, mut properties, first)) = self.waiting.take() else { return Ok(()) };
+        for (index, field) in self.stored.fields().iter().enumerate() {
+            if !field.data_type().is_nested() && !repeats(&first, index)? {
+                properties =
+                    properties.set_column_dictionary_enabled(ColumnPath::new(vec![field.name().clone()]), false);
+            }
+        }
         let options = ArrowWriterOptions::new()
             .with_properties(properties.build())
             .with_skip_arrow_metadata(true)
             .with_schema_root("spark_schema".into());
-        Ok(Self {
-            writer: ArrowWriter::try_new_with_options(file, stored.clone(), options).map_err(invalid)?,
-            outside,
-            stored,
-        })
+        self.writer = Some(ArrowWriter::try_new_with_options(file, self.stored.clone(), options).map_err(invalid)?);
+        first.iter().try_for_each(|batch| self.write(batch))
     }
+}
+
+/// Whether a dictionary is likely to pay for itself. Filling one that does not is most of the cost of a write.
+fn repeats(batches: &[RecordBatch], column: usize) -> Result<bool> {
+    let Some(first) = batches.first() else { return Ok(true) };
+    let (mut table, mut ids, mut rows) = (KeyTable::new([first.column(column).data_type()])?, Vec::new(), 0);
+    for batch in batches {
+        table.intern(std::slice::from_ref(batch.column(column)), batch.num_rows(), &mut ids)?;
+        rows += batch.num_rows();
+    }
+    Ok(table.count() <= rows / 2)
 }
 
 impl Writer for ParquetWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        if let Some((_, _, first)) = &mut self.waiting {
+            first.push(batch.clone());
+            return if first.iter().map(RecordBatch::num_rows).sum::<usize>() < TRIAL_ROWS {
+                Ok(())
+            } else {
+                self.start()
+            };
+        }
         let column = |(index, column): (usize, &ArrayRef)| {
             let outside = export(column, self.outside.field(index).data_type())?;
             Ok(make_array(relabel(outside.to_data(), self.stored.field(index).data_type())?))
         };
         let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
-        self.writer.write(&batch_of(&self.stored, columns, batch.num_rows())?).map_err(invalid)
+        let batch = batch_of(&self.stored, columns, batch.num_rows())?;
+        self.writer.iter_mut().try_for_each(|writer| writer.write(&batch)).map_err(invalid)
     }
 
     fn held_bytes(&self) -> usize {
-        self.writer.memory_size()
+        let first = self.waiting.iter().flat_map(|(_, _, first)| first).flat_map(RecordBatch::columns);
+        first.map(|column| footprint(column)).chain(self.writer.iter().map(ArrowWriter::memory_size)).sum()
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.writer.flush().map_err(invalid)
+        self.start()?;
+        self.writer.iter_mut().try_for_each(ArrowWriter::flush).map_err(invalid)
     }
 
-    fn finish(self: Box<Self>) -> Result<()> {
-        Ok(self.writer.into_inner().map_err(invalid)?.flush()?)
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        self.start()?;
+        self.writer.into_iter().try_for_each(|writer| Ok(writer.into_inner().map_err(invalid)?.flush()?))
     }
 }

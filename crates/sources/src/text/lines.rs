@@ -12,7 +12,7 @@ use memchr::{memchr, memchr2_iter, memmem, memrchr};
 use super::codec::{Charset, Codec};
 use crate::listing::DataFile;
 
-const BLOCK_BYTES: usize = 512 << 10;
+const BLOCK_BYTES: usize = 384 << 10;
 const MOST_RECORD_BYTES: usize = 1 << 30;
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 

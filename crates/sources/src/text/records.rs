@@ -5,11 +5,20 @@ use std::sync::Arc;
 use firesteel_functions_structured::{Codec, Inference};
 use firesteel_types::{DataType, Field, Result, bail};
 use itertools::Itertools;
+use memchr::memchr;
 
 use super::lines::Separator;
 use super::{Decode, Dialect, Encode, TextFormat};
 use crate::format::{Format, in_parallel, while_reading};
 use crate::listing::DataFile;
+
+/// Lines that stay in the nearer caches while they are read a column at a time.
+const RUN_BYTES: usize = 24 << 10;
+
+enum Run<'a> {
+    Lines(&'a [u8]),
+    Record(&'a [u8]),
+}
 
 #[derive(Clone)]
 pub(super) struct Records {
@@ -45,6 +54,28 @@ impl Records {
         outcome
     }
 
+    /// Like [`Records::each_record`], but first offers runs of lines whole. After a refusal it offers them less often.
+    fn each_run(
+        &self,
+        mut block: &[u8],
+        separator: &Separator,
+        mut visit: impl FnMut(Run) -> Result<bool>,
+    ) -> Result<()> {
+        let mut length = RUN_BYTES;
+        while !block.is_empty() {
+            let end =
+                block.get(length..).filter(|_| *separator == Separator::Newline).and_then(|rest| memchr(b'\n', rest));
+            let lines;
+            (lines, block) = block.split_at(end.map_or(block.len(), |end| length + end + 1));
+            if *separator == Separator::Newline && length == RUN_BYTES && visit(Run::Lines(lines))? {
+                continue;
+            }
+            self.each_record(lines, separator, |record| visit(Run::Record(record)).map(drop))?;
+            length = if length == RUN_BYTES { 4 * RUN_BYTES } else { RUN_BYTES };
+        }
+        Ok(())
+    }
+
     /// Whether this is the header that was still `awaited`.
     #[inline]
     fn is_header(&self, record: &[u8], awaited: &mut bool) -> bool {
@@ -76,8 +107,10 @@ impl Records {
         let (mut blocks, mut inference) = (format.blocks(file, range)?, self.codec.inference(first));
         let mut awaited = range.start == 0 && self.codec.has_header();
         while let Some(block) = blocks.next()? {
-            self.each_record(&block, &format.separator, |record| {
-                if self.is_header(record, &mut awaited) { Ok(()) } else { inference.push(record) }
+            self.each_run(&block, &format.separator, |run| match run {
+                Run::Lines(lines) => Ok(!awaited && inference.push_regular(lines)),
+                Run::Record(record) if self.is_header(record, &mut awaited) => Ok(true),
+                Run::Record(record) => inference.push(record).map(|()| true),
             })?;
         }
         Ok(inference)
@@ -134,10 +167,11 @@ impl Dialect for Records {
         let (mut decoder, mut awaited) =
             (self.codec.decoder(&fields, wanted)?, at_file_start && self.codec.has_header());
         Ok(Box::new(move |block| {
-            records.each_record(&block, &separator, |record| match records.is_header(record, &mut awaited) {
-                true if records.checks_header => records.check_header(record, &fields),
-                true => Ok(()),
-                false => decoder.push(record),
+            records.each_run(&block, &separator, |run| match run {
+                Run::Lines(lines) => Ok(!awaited && decoder.push_regular(lines)),
+                Run::Record(record) if !records.is_header(record, &mut awaited) => decoder.push(record).map(|()| true),
+                Run::Record(header) if records.checks_header => records.check_header(header, &fields).map(|()| true),
+                Run::Record(_) => Ok(true),
             })?;
             Ok((decoder.rows(), decoder.finish()?))
         }))
