@@ -37,7 +37,7 @@ class SparkSession(ConnectSession, ClassicSession):  # type: ignore[misc]
         for key, value in context.worker_settings().items():
             self.conf.set(key, value)
 
-    def createDataFrame(
+    def createDataFrame(  # type: ignore[override]
         self, data: Any, schema: Any = None, samplingRatio: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
         if isinstance(data, RDD):
@@ -45,11 +45,11 @@ class SparkSession(ConnectSession, ClassicSession):  # type: ignore[misc]
         return ConnectSession.createDataFrame(self, data, schema, samplingRatio, *args, **kwargs)
 
     @property
-    def _jvm(self) -> Any:  # type: ignore[override]
+    def _jvm(self) -> Any:
         return self._context._jvm
 
     @property
-    def _jsc(self) -> Any:  # type: ignore[override]
+    def _jsc(self) -> Any:
         return self._context._jsc
 
     @property

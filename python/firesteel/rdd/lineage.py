@@ -80,7 +80,7 @@ class Lineage:
         partitions: int | Callable[[], int],
         partitioner: Partitioner | None = None,
     ) -> None:
-        """`step` takes the elements of a source that is an RDD, or else the Arrow batches of the frame that it gives."""
+        """`step` takes the elements of a source that is an RDD, or else the Arrow batches of its frame."""
         self.ctx = self.context = context
         self.partitioner = partitioner
         self.is_cached = self.is_checkpointed = False
@@ -156,7 +156,7 @@ class Lineage:
         return result
 
     def _side_by_side(self, rdds: Sequence[Lineage], count: int, step: Step, targets: Sequence[str] = ()) -> RDD:
-        """`step` takes an iterator for each RDD, over its chunks whose target, or the SQL given for it, is the partition."""
+        """`step` takes an iterator for each RDD, over the chunks that their target or its SQL sends here."""
 
         def source() -> Any:
             sides = enumerate(zip(rdds, targets or ["target"] * len(rdds), strict=True))

@@ -1,4 +1,4 @@
-"""Transformations of key and value pairs. Keys follow Python's equality, and go to the partition that PySpark's would."""
+"""Transformations of key and value pairs. Keys follow Python's equality, and are partitioned as in PySpark."""
 
 from __future__ import annotations
 

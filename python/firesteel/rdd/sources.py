@@ -119,7 +119,7 @@ class Sources:
             starts = [start for start in range(goal, size, goal) if size - start > goal / 10 and not whole]
             splits += [(path, start, end) for start, end in pairwise([0, *starts, size])]
         return self.parallelize(splits, len(splits) or 1).flatMap(
-            lambda split: chain.from_iterable(_lines(*split, use_unicode))
+            lambda split: chain.from_iterable(_lines(split[0], split[1], split[2], use_unicode))
         )
 
     def _whole_files(self, path: str, least: int | None) -> RDD:

@@ -14,7 +14,7 @@ from pyspark.sql.pandas.types import to_arrow_type
 try:
     from pyspark.sql.conversion import ArrowTableToRowsConversion, LocalDataToArrowConversion
 except ImportError:  # before PySpark 4.0
-    from pyspark.sql.connect.conversion import (  # type: ignore[no-redef]
+    from pyspark.sql.connect.conversion import (  # type: ignore[attr-defined, no-redef]
         ArrowTableToRowsConversion,
         LocalDataToArrowConversion,
     )
