@@ -126,6 +126,7 @@ impl Param {
         let allowed = match (from, self) {
             _ if self.accepts(from) => return Some(from.clone()),
             (_, Self::OneOf(params)) => return params.iter().find_map(|param| param.implicit_type(from, settings)),
+
             (_, Self::Integral) | (DataType::Null, _) => *from == DataType::Null,
             (_, Self::Decimal) if from.is_numeric() => return decimal::type_for(from),
             (_, Self::String) => is_atomic(from),

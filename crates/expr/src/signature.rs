@@ -304,7 +304,11 @@ impl Expr {
     /// The same value. Next to a decimal, an integer that was cast keeps all its type's digits, where a literal would not.
     #[must_use]
     pub fn unlike_literal(self) -> Self {
-        if self.as_literal().is_some() && self.data_type().is_integral() { Self::coalesce(vec![self]) } else { self }
+        if matches!(self.as_literal(), Some(Value::Int(_))) && self.data_type().is_integral() {
+            Self::coalesce(vec![self])
+        } else {
+            self
+        }
     }
 
     /// A strict call of a function that is in no table. `variant` covers what the kernel captured.

@@ -55,10 +55,12 @@ pub(crate) fn definitions() -> Vec<Definition> {
         item("element_at", Origin::One, true)
             .doc("An array's element, counted from 1 or back from -1, or a map's value."),
         item("try_element_at", Origin::One, false).doc("Like `element_at`, but null for an index out of range."),
-        scalar("get")
-            .doc("An array's element, counted from 0, or null for an index out of range.")
-            .takes([ARRAY, INT])
-            .bind(|call| element(false, call, Origin::Zero)),
+        scalar("get").doc("An array's element, counted from 0, or null for an index out of range.").arity(2..=2).bind(
+            |mut call| match call.type_of(0) {
+                DataType::Array(..) => call.expect(1, INT).and_then(|()| element(false, call, Origin::Zero)),
+                _ => Err(call.wrong_type(0, "ARRAY")),
+            },
+        ),
         size("size", ARRAY_OR_MAP, true).doc("The number of elements or entries."),
         size("cardinality", ARRAY_OR_MAP, true).doc("The number of elements or entries."),
         size("array_size", ARRAY, false).doc("The number of elements."),

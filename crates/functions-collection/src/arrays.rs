@@ -77,6 +77,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
         scalar("array_join")
             .doc("The elements with a separator between them. Nulls are left out, or replaced.")
             .takes([ARRAY, STRING, STRING])
+            .exact()
             .optional(1)
             .bind(|mut call| {
                 if element_of(&call, 0).0.is_nested() {

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use crate::arrays::{choose_from, side_by_side};
 use crate::maps::MapMaker;
-use crate::picks::{Choice, join, pool};
+use crate::picks::{Choice, gather, pool};
 use crate::{element_of, entry_of};
 
 /// How a lambda's parameter shows in a title.
@@ -212,7 +212,7 @@ fn map_zip_with(mut call: Call) -> Result<Expr> {
 
 fn zip_maps(arguments: &Arguments, lambda: &Expr, frame: &Frame) -> Result<ArrayRef> {
     let (operands, items) = pool(arguments.vectors)?;
-    let (keys, values) = (Keys::of(&items)?, join(operands.iter().map(|operand| &operand.lists.values))?);
+    let keys = Keys::of(&items)?;
     let mut sides: [Vec<Option<u32>>; 2] = Default::default();
     let choice = Choice::of(arguments.rows, arguments.nulls(), |row, picks| {
         let mut places = HashMap::default();
@@ -222,11 +222,12 @@ fn zip_maps(arguments: &Arguments, lambda: &Expr, frame: &Frame) -> Result<Array
                 sides.iter_mut().for_each(|positions| positions.push(None));
                 picks.positions.len() - 1
             });
-            sides[side][place] = Some(at as u32);
+            sides[side][place] = Some((at - side * operands[0].lists.items.len()) as u32);
         }
         Ok(())
     })?;
-    let [left, right] = sides.map(|positions| arrow::compute::take(&values, &UInt32Array::from(positions), None));
+    let [left, right] =
+        [0, 1].map(|side| gather(&operands[side].lists.values, &std::mem::take(&mut sides[side]).into()));
     let keys = choice.gather(&items)?;
     let results = apply(lambda, frame, owners(&choice.offsets), &[keys.clone(), left?, right?])?;
     map_array(choice.offsets, keys, results, choice.nulls)

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use arrow::buffer::OffsetBuffer;
-use firesteel_expr::kernel::{Keys, Lists, field_of};
+use firesteel_expr::kernel::{Keys, Lists, field_of, normalize};
 use firesteel_expr::prelude::*;
 use firesteel_expr::text::{Style, value_to_string};
 use firesteel_expr::{Widening, common_type};
@@ -39,6 +39,7 @@ impl MapMaker {
         if entries.items.logical_null_count() > 0 {
             bail!(Runtime, "NULL_MAP_KEY", "A map's key cannot be NULL.");
         }
+        let entries = &Lists { items: normalize(&entries.items)?, ..entries.clone() };
         let (keys, mut places, mut values) = (Keys::of(&entries.items)?, HashMap::default(), Vec::new());
         let choice = Choice::of(entries.rows(), entries.nulls.clone(), |row, picks| {
             if places.capacity() > 256 {

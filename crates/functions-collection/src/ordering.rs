@@ -17,6 +17,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
         scalar("sort_array")
             .doc("An array in ascending or descending order, with nulls as the smallest.")
             .takes([ARRAY, BOOLEAN])
+            .exact()
             .defaults([true.into()])
             .bind(|call| {
                 let Some(ascending) = call.known(1) else { return Err(call.wrong_type(1, "a constant BOOLEAN")) };

@@ -131,7 +131,7 @@ impl Choice {
     }
 }
 
-fn gather(items: &ArrayRef, positions: &UInt32Array) -> Result<ArrayRef> {
+pub(crate) fn gather(items: &ArrayRef, positions: &UInt32Array) -> Result<ArrayRef> {
     match items.is_empty() {
         true => Ok(arrow::array::new_null_array(items.data_type(), positions.len())),
         false => Ok(take(items, positions, None)?),

@@ -53,7 +53,7 @@ fn norm(vector: &[f32], degree: f32) -> Result<f32> {
 }
 
 fn by_degree(name: &'static str, result: DataType, kernel: fn(&Arguments) -> Result<ArrayRef>) -> Definition {
-    let signature = scalar(name).takes([ANY, Param::Float]).defaults([2.0.into()]).returns(result).nullable();
+    let signature = scalar(name).takes([ANY, Param::Float]).exact().defaults([2.0.into()]).returns(result).nullable();
     signature.prepare(move |call| expect_vector(call, 0).map(|()| Kernel::rows(kernel)))
 }
 

@@ -70,6 +70,15 @@ fn day_shift(name: &'static str, shift: fn(i32, i32) -> i32) -> Definition {
         ) {
             return Err(call.wrong_type(1, "INT, SMALLINT or TINYINT"));
         }
+        if !call.settings.ansi
+            && call
+                .known(1)
+                .as_ref()
+                .and_then(Value::as_str)
+                .is_some_and(|days| firesteel_expr::text::parse_integer(days).is_none())
+        {
+            bail!(Analysis, "SECOND_FUNCTION_ARGUMENT_NOT_INTEGER", "The days of `{name}` must be a whole number.");
+        }
         call.expect_all(&[DATE, INT])?;
         Ok(call.strict(DATE, total(shift)))
     })
@@ -128,12 +137,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .bind(|call| {
                 let (unit, zone) = (unit_step(&call)?, zone_of(&call, 2));
                 let kernel = kernel!(|_unit: &str, count: i64, start: i64| {
-                    let step = if unit.micros == 0 {
-                        unit.times(count)
-                    } else {
-                        unit.micros.checked_mul(count).map(Step::of_micros)
-                    };
-                    in_range(step.and_then(|step| step.after(start, &zone)))?
+                    in_range(unit.times(count).and_then(|step| step.after(start, &zone)))?
                 });
                 Ok(call.strict(call.type_of(2).clone(), kernel))
             }),

@@ -71,7 +71,7 @@ fn make_timestamp(mut call: Call, result: DataType, ansi: bool) -> Result<Expr> 
     if call.args.len() < count {
         bail!(Analysis, "WRONG_NUM_ARGS.WITHOUT_SUGGESTION", "`{}` takes six fields, or a date and a time.", call.name);
     }
-    if from_date && call.type_of(0).is_timestamp() {
+    if from_date && !matches!(call.type_of(0), DataType::Date | DataType::Null) {
         return Err(call.wrong_type(0, "DATE"));
     }
     call.expect_all(if from_date { &[DATE, TIME, STRING] } else { &[INT, INT, INT, INT, INT, NUMERIC, STRING] })?;
@@ -89,6 +89,5 @@ fn make_timestamp(mut call: Call, result: DataType, ansi: bool) -> Result<Expr> 
     if result == DataType::TimestampNtz {
         return Ok(wall_clock);
     }
-    let instant = call.invoke("to_utc_timestamp", vec![wall_clock.relabel(result, wall_clock.nullable()), zone])?;
-    Ok(if call.name.starts_with("try_") && !from_date { instant.null_on_error() } else { instant })
+    call.invoke("to_utc_timestamp", vec![wall_clock.relabel(result, wall_clock.nullable()), zone])
 }

@@ -88,6 +88,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 _ => None,
             })
             .takes([Param::OneOf(&[Param::DayTime, Param::YearMonth]), ANY_TIMESTAMP, ANY_TIMESTAMP])
+            .exact()
             .optional(1)
             .bind(time_bucket),
     ]

@@ -23,7 +23,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
     let operator = |name, doc, operator| scalar(name).doc(doc).arity(2..=2).bind(move |call| bind(call, operator));
     let attempt = |name, doc, symbol| {
         scalar(name).doc(doc).arity(2..=2).bind(move |mut call| {
-            if !call.args.iter().any(|arg| is_temporal(arg.data_type())) {
+            if !call.settings.ansi && !call.args.iter().any(|arg| is_temporal(arg.data_type())) {
                 promote_strings(&mut call)?;
             }
             call.attempt(symbol)
@@ -36,12 +36,15 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .arity(1..=2)
             .title(|_, args| format!("({}{})", if args.len() == 1 { "- " } else { "" }, args.join(" - ")))
             .typed_title(difference_title),
-        operator("*", "Multiplies numbers, or an interval by a number.", Multiply).infix("*").typed_title(
+        operator("*", "Multiplies numbers, or an interval by a number.", Multiply)
+            .infix("*")
+            .typed_title(product_title),
+        operator("/", "Divides, giving a double, a decimal or an interval.", Divide).infix("/").typed_title(
             |args, types| {
-                matches!(types, [_, right] if right.is_ansi_interval()).then(|| format!("({} * {})", args[1], args[0]))
+                (types.first() == Some(&&DataType::CalendarInterval))
+                    .then(|| format!("divide_interval({})", args.join(", ")))
             },
         ),
-        operator("/", "Divides, giving a double, a decimal or an interval.", Divide).infix("/"),
         operator("div", "Divides and drops the fraction.", Quotient).infix("div"),
         operator("%", "The remainder, with the sign of the dividend.", Remainder).infix("%"),
         operator("mod", "The remainder, with the sign of the dividend.", Remainder),
@@ -91,6 +94,16 @@ fn sum_title(args: &[String], types: &[&DataType]) -> Option<String> {
         DataType::Date if step_type.is_numeric() => format!("date_add({start}, {step})"),
         _ => format!("{start} + {step}"),
     })
+}
+
+fn product_title(args: &[String], types: &[&DataType]) -> Option<String> {
+    match (args, types) {
+        ([span, number], [DataType::CalendarInterval, _]) | ([number, span], [_, DataType::CalendarInterval]) => {
+            Some(format!("multiply_interval({span}, {number})"))
+        }
+        ([number, span], [_, right]) if right.is_ansi_interval() => Some(format!("({span} * {number})")),
+        _ => None,
+    }
 }
 
 fn difference_title(args: &[String], types: &[&DataType]) -> Option<String> {

@@ -83,6 +83,9 @@ pub(crate) fn same_shape(a: &DataType, b: &DataType) -> bool {
 
 fn cast_operands(call: &mut Call, test: Test) -> Result<()> {
     use DataType::*;
+    if call.args.iter().any(|arg| arg.as_literal().is_some() && arg.data_type().is_integral()) {
+        crate::decimals::cast_operands(call)?;
+    }
     let (left, right, ansi) = (call.type_of(0), call.type_of(1), call.settings.ansi);
     let common = match (left, right) {
         _ if same_shape(left, right) => Some(left.clone()),
@@ -103,9 +106,7 @@ fn cast_operands(call: &mut Call, test: Test) -> Result<()> {
         _ => common_type(left, right, Widening::Strings, call.settings),
     };
     let common = common.ok_or_else(|| call.mismatch("BINARY_OP_DIFF_TYPES"))?;
-    if test != Test::Equal || common != CalendarInterval {
-        call.expect_orderable(&common)?;
-    }
+    call.expect_orderable(&common)?;
     for side in [0, 1].into_iter().filter(|side| !call.args[1 - side].is_foldable()) {
         if let Some(literal) = narrowed(call, &call.args[side], call.type_of(1 - side), &common) {
             call.args[side] = literal;

@@ -24,9 +24,7 @@ pub(crate) fn cast_operands(call: &mut Call) -> Result<bool> {
             None => return Ok(false),
         },
     };
-    let nullable = call.args[other].nullable();
-    call.args[other] = call.cast(call.args[other].clone(), &to)?.with_nullable(nullable);
-    Ok(true)
+    call.cast_argument(other, &to).map(|()| true)
 }
 
 fn digits(data_type: &DataType) -> (i32, i32) {

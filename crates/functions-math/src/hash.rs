@@ -70,9 +70,9 @@ fn step<'a, D: Digest>(array: &'a dyn Array, data_type: &DataType) -> Result<Ste
             hash.bytes(&value.to_be_bytes()[(sign_bits as usize - 1) / 8..])
         }),
         DataType::String | DataType::Binary => each(array, D::bytes),
-        DataType::CalendarInterval => {
-            each(array, |hash: D, value: IntervalMonthDayNano| hash.long(value.nanoseconds).int(value.months))
-        }
+        DataType::CalendarInterval => each(array, |hash: D, value: IntervalMonthDayNano| {
+            hash.long(value.nanoseconds).int(value.days).int(value.months)
+        }),
         DataType::Array(element, _) => {
             let lists = array.as_list::<i32>();
             let fold = step(lists.values(), element)?;

@@ -34,6 +34,7 @@ fn power(base: f64, exponent: f64) -> f64 {
 
 fn asinh(x: f64) -> f64 {
     match x.abs() {
+        0.0 => x,
         huge @ 1e154.. => x.signum() * (libm::log(huge) + consts::LN_2),
         _ => libm::log(x + (x * x + 1.0).sqrt()),
     }
@@ -43,6 +44,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
     vec![
         real("acos", "ACOS", "The inverse cosine, in radians.", libm::acos),
         real("acosh", "ACOSH", "The inverse hyperbolic cosine.", |x| match x {
+            ..1.0 => f64::NAN,
             1e154.. => libm::log(x) + consts::LN_2,
             _ => libm::log(x + (x * x - 1.0).sqrt()),
         }),

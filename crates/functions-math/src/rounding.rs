@@ -105,8 +105,18 @@ fn directed(name: &'static str, mode: Mode) -> Definition {
         }
         call.expect(0, Param::OneOf(&[DOUBLE, DECIMAL, LONG]))?;
         let rounded = match *call.type_of(0) {
-            DataType::Double if mode == Mode::Ceiling => call.strict(LONG, kernel!(|value: f64| value.ceil() as i64)),
-            DataType::Double => call.strict(LONG, kernel!(|value: f64| value.floor() as i64)),
+            DataType::Double => {
+                let ansi = call.settings.ansi;
+                call.strict(
+                    LONG,
+                    kernel!(|value: f64| {
+                        if ansi && value.abs() > i64::MAX as f64 {
+                            return Err(overflow(format_args!("{name}({value})")));
+                        }
+                        (if mode == Mode::Ceiling { value.ceil() } else { value.floor() }) as i64
+                    }),
+                )
+            }
             DataType::Decimal(precision, scale @ 1..) => call.strict(
                 decimal::bounded(i32::from(precision) - i32::from(scale) + 1, 0),
                 kernel!(|value: i128| drop_digits(value, scale.into(), mode)),

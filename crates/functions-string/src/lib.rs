@@ -13,6 +13,7 @@ mod number_format;
 mod printf;
 mod regexp;
 mod search;
+mod short_word;
 mod slices;
 mod urls;
 

@@ -5,6 +5,8 @@ use arrow::buffer::BooleanBuffer;
 use firesteel_expr::prelude::*;
 use memchr::memmem::Finder;
 
+use crate::short_word::ShortWord;
+
 /// `None` stands for `_`.
 type Symbols = Vec<Option<char>>;
 
@@ -101,17 +103,10 @@ impl Wildcards {
         }
     }
 
-    /// For `%word%` with a word of up to 8 bytes: the word and its mask, to slide along a string inside its view.
-    fn short_word(&self) -> Option<(u64, u64)> {
+    /// The word of `%word%`, if it is short.
+    fn short_word(&self) -> Option<ShortWord> {
         let [Piece::Text(first), Piece::Text(word), Piece::Text(last)] = &self.0[..] else { return None };
-        let word = word.needle();
-        let suits = first.needle().is_empty()
-            && last.needle().is_empty()
-            && (1..=8).contains(&word.len())
-            && !word.contains(&0);
-        suits.then(|| {
-            (word.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte)), u64::MAX >> (64 - 8 * word.len()))
-        })
+        ShortWord::new(word.needle()).filter(|_| first.needle().is_empty() && last.needle().is_empty())
     }
 
     /// Tests the first argument.
@@ -120,12 +115,11 @@ impl Wildcards {
         Kernel::rows(move |arguments| {
             let array = arguments.array(0)?;
             let texts = array.as_string_view();
-            let results = BooleanBuffer::collect_bool(texts.len(), |row| match (texts.views()[row], short_word) {
-                (view, Some((word, mask))) if view as u32 <= 12 => {
-                    (4..16).fold(false, |found, at| found | ((view >> (8 * at)) as u64 & mask == word))
-                }
-                _ => self.matches(texts.value(row)),
-            });
+            let matches = |row| self.matches(texts.value(row));
+            let results = match &short_word {
+                Some(word) => word.search(texts, &matches),
+                None => BooleanBuffer::collect_bool(texts.len(), matches),
+            };
             Ok(Arc::new(BooleanArray::new(results, arguments.nulls())))
         })
     }

@@ -55,6 +55,9 @@ impl Format {
             ("", "") => return Err(invalid("WRONG_NUM_DIGIT")),
             _ => return Err(invalid("UNEXPECTED_TOKEN")),
         }
+        if [Token::Sign, Token::Minus].iter().any(|sign| tokens.first() == Some(sign) && tokens.last() == Some(sign)) {
+            return Err(invalid("WRONG_NUM_TOKEN"));
+        }
         if tokens.last() == Some(&Token::Close) {
             tokens.insert(0, Token::Open);
         }
@@ -116,9 +119,8 @@ impl Format {
                             if c == ' ' { space(out) } else { out.push(c) }
                         }
                     }
-                    if self.whole > 0 && !out.ends_with(|c: char| c.is_ascii_digit() || c == '#') {
-                        out.rfind(' ').map(|at| out.remove(at));
-                        out.push('0');
+                    if self.tokens.contains(&Token::Point) && out.ends_with(' ') {
+                        out.replace_range(out.len() - 1.., "0");
                     }
                 }
                 Token::Fraction(width) => {

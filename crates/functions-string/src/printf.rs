@@ -103,6 +103,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
         scalar("format_number")
             .doc("Writes a number with commas and so many decimals, or by a pattern such as '#,##0.00'.")
             .takes([NUMERIC, Param::OneOf(&[INT, STRING])])
+            .exact()
             .returns(STRING)
             .nullable()
             .prepare(|call| {

@@ -110,7 +110,8 @@ pub(crate) fn definitions() -> Vec<Definition> {
             }),
         scalar("json_array_length")
             .doc("The number of elements in a JSON array.")
-            .takes([STRING]).exact()
+            .takes([STRING])
+            .exact()
             .returns(INT)
             .nullable()
             .kernel(kernel!(|text: &str| {

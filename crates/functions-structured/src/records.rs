@@ -39,7 +39,8 @@ pub(crate) fn definitions() -> Vec<Definition> {
         }),
         converter("schema_of_json", "The schema of a constant JSON text, as DDL.", 1).bind(|call| {
             let (json, text) = (Json::new(&options(&call, 1)?, call.settings)?, sample(&call)?);
-            let shape = json.shape_of(&mut Scanner::new(&text, json.syntax)).ok_or_else(|| malformed(&text))?;
+            let shape = json.shape_of(&mut Scanner::new(&text, json.syntax));
+            let shape = shape.or(text.trim().is_empty().then_some(Shape::UNKNOWN)).ok_or_else(|| malformed(&text))?;
             let empty = || match shape {
                 Shape::Object(..) => DataType::structure([]),
                 Shape::Array(_) => DataType::array(DataType::structure([]), true),
@@ -79,12 +80,10 @@ pub(crate) fn schema(call: &Call) -> Result<DataType> {
     };
     let schema = match serde_json::from_str(&text) {
         Ok(json @ (serde_json::Value::Object(_) | serde_json::Value::String(_))) => DataType::from_json(&json)?,
-        _ => {
-            firesteel_sql::parse_type_or_schema(&text, call.settings).map_err(|cause| match cause.condition() {
-                "UNSUPPORTED_DATATYPE" => error!(Parse, "PARSE_SYNTAX_ERROR", "{}", cause.message()).at(cause.span()),
-                _ => cause,
-            })?
-        }
+        _ => firesteel_sql::parse_type_or_schema(&text, call.settings).map_err(|cause| match cause.condition() {
+            "UNSUPPORTED_DATATYPE" => error!(Parse, "PARSE_SYNTAX_ERROR", "{}", cause.message()).at(cause.span()),
+            _ => cause,
+        })?,
     };
     Ok(schema.as_nullable().without_length_limits())
 }

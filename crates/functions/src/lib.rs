@@ -17,17 +17,19 @@ pub use firesteel_functions_collation::common_type_of as common_collation;
 
 type Family = (&'static str, fn() -> Vec<Definition>);
 
-const FAMILIES: [Family; 6] = [
+const FAMILIES: [Family; 7] = [
     ("Operators, conditions and numbers", firesteel_functions_math::definitions),
     ("Strings and bytes", firesteel_functions_string::definitions),
+    ("Collations", firesteel_functions_collation::definitions),
     ("Dates, times and intervals", firesteel_functions_datetime::definitions),
     ("Arrays, maps and structs", firesteel_functions_collection::definitions),
     ("JSON, CSV, XML and VARIANT", firesteel_functions_structured::definitions),
     ("Aggregates and window functions", firesteel_functions_aggregate::definitions),
 ];
 
-static DEFINITIONS: LazyLock<Vec<Definition>> =
-    LazyLock::new(|| FAMILIES.iter().flat_map(|(_, definitions)| definitions()).chain(refused::definitions()).collect());
+static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
+    FAMILIES.iter().flat_map(|(_, definitions)| definitions()).chain(refused::definitions()).collect()
+});
 
 static BY_NAME: LazyLock<HashMap<&str, &Definition>> = LazyLock::new(|| {
     let names = |entry: &'static Definition| entry.aliases.iter().chain([&entry.name]).map(move |name| (*name, entry));

@@ -38,7 +38,8 @@ const DIFFERENCES: &str = r"
 ";
 
 fn row(definition: &Definition) -> String {
-    let names: Vec<_> = [&definition.name].into_iter().chain(definition.aliases).map(|name| format!("`{name}`")).collect();
+    let names: Vec<_> =
+        [&definition.name].into_iter().chain(definition.aliases).map(|name| format!("`{name}`")).collect();
     let arguments = match (*definition.arity.start(), *definition.arity.end()) {
         (least, usize::MAX) => format!("{least} or more"),
         (least, most) if least == most => least.to_string(),
@@ -65,7 +66,10 @@ fn the_page_is_current() {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(PAGE, page()).unwrap();
     }
-    assert!(std::fs::read_to_string(PAGE).unwrap() == page(), "docs/functions.md is stale: run this test with UPDATE_DOCS=1");
+    assert!(
+        std::fs::read_to_string(PAGE).unwrap() == page(),
+        "docs/functions.md is stale: run this test with UPDATE_DOCS=1"
+    );
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub fn cast(expr: Expr, to: &DataType, mode: CastMode, settings: &Settings) -> R
     let from = expr.data_type().clone();
     let to = if mode == CastMode::Try { to.as_nullable() } else { to.clone() }.without_length_limits();
     if rules::is_relabel(&from, &to) {
-        let nullable = expr.nullable() || mode == CastMode::Try;
+        let nullable = expr.nullable();
         return Ok(if from == to { expr.with_nullable(nullable) } else { expr.relabel(to, nullable) });
     }
     if !can_cast(&from, &to, mode) {
@@ -50,7 +50,8 @@ pub fn cast(expr: Expr, to: &DataType, mode: CastMode, settings: &Settings) -> R
         let condition = format!("DATATYPE_MISMATCH.{kind}");
         return Err(error!(Analysis, condition, "{} cannot be cast to {}{advice}.", from.sql(), to.sql()));
     }
-    let nullable = expr.nullable() || mode == CastMode::Try || may_give_null(&from, &to, mode);
+    let may_fail = mode == CastMode::Try && !can_up_cast(&from, &to) && to != DataType::Binary;
+    let nullable = expr.nullable() || may_fail || may_give_null(&from, &to, mode);
     if expr.as_literal() == Some(&Value::Null) {
         return Ok(Expr::null(to));
     }

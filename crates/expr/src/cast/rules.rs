@@ -90,7 +90,7 @@ pub(crate) fn may_give_null(from: &DataType, to: &DataType, mode: CastMode) -> b
         _ if from == to => false,
         (Null, _) => false,
         (Variant, _) => true,
-        (String, Binary | Variant) | (_, String) => false,
+        (String, Binary) | (_, String) => false,
         (String, _) | (Float | Double, Timestamp) => true,
         (Timestamp, Byte | Short | Int) | (Time(_), Byte | Short) => true,
         (Timestamp, Date) | (Date, Timestamp) => false,

@@ -11,7 +11,7 @@ use firesteel_types::arrow::struct_array;
 use super::Lists;
 
 /// With one NaN and one zero.
-fn normalize(array: &ArrayRef) -> Result<ArrayRef> {
+pub fn normalize(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(match array.data_type() {
         ArrowType::Float32 => Arc::new(
             array

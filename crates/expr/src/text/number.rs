@@ -21,7 +21,7 @@ pub fn parse_boolean(text: &str) -> Option<bool> {
 }
 
 /// A sign and digits, with nothing around them.
-#[inline]
+#[inline(always)]
 pub fn parse_digits(text: &[u8]) -> Option<i64> {
     let (negative, digits) = split_sign(text);
     if digits.is_empty() || digits.len() > 18 {
@@ -56,6 +56,9 @@ pub fn parse_truncated_integer(text: &str) -> Option<i64> {
 #[inline]
 fn parse_floating<T: std::str::FromStr>(text: &str) -> Option<T> {
     let text = trim(text);
+    if matches!(text.as_bytes(), [b'+' | b'-', b'n' | b'N', ..]) && &text[1..] != "NaN" {
+        return None;
+    }
     text.parse().ok().or_else(|| {
         text.strip_suffix(['d', 'D', 'f', 'F'])
             .filter(|rest| rest.ends_with(|c: char| !c.is_alphabetic()))?

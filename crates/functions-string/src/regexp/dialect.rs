@@ -10,6 +10,7 @@ pub(super) struct Translation {
     /// Whether it has a possessive quantifier, which automata would silently read as two greedy ones.
     pub is_possessive: bool,
     pub has_end_anchor: bool,
+    pub has_line_anchor: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -35,7 +36,8 @@ struct Translator<'a> {
 /// Java's `$` also matches before a last line end, which takes look-ahead. Without `exact_ends` it is a plain
 /// end of text, which is the same for text that does not end a line.
 pub(super) fn translate(java: &str, exact_ends: bool) -> Option<Translation> {
-    let out = Translation { pattern: String::new(), is_possessive: false, has_end_anchor: false };
+    let out =
+        Translation { pattern: String::new(), is_possessive: false, has_end_anchor: false, has_line_anchor: false };
     let mut translator =
         Translator { rest: java, out, flags: Flags::default(), outer_flags: Vec::new(), class_depth: 0, exact_ends };
     while let Some(c) = translator.next() {
@@ -107,7 +109,15 @@ impl<'a> Translator<'a> {
             }
             '.' if self.flags.dot_all => self.emit("(?s:.)"),
             '.' => self.emit(&format!("[^{}]", if self.flags.unix_lines { r"\n" } else { LINE_ENDS })),
-            '^' | '$' if self.flags.multiline => self.emit(&format!("(?m:{c})")),
+            '^' | '$' if self.flags.multiline => {
+                (self.out.has_end_anchor, self.out.has_line_anchor) = (true, true);
+                self.emit(match (c, self.exact_ends) {
+                    ('^', true) => r"(?:\A|(?<=\n)|(?<=\r)(?!\n))(?!\z)",
+                    ('^', false) => "(?m:^)",
+                    (_, true) => r"(?:\z|(?=\r)|(?<!\r)(?=\n))",
+                    (_, false) => "(?m:$)",
+                });
+            }
             '$' => self.end_anchor(),
             '^' | '|' => self.out.pattern.push(c),
             '*' | '+' | '?' | '{' => {

@@ -21,9 +21,10 @@ pub(super) struct Regex {
     engine: Engine,
     /// For text that ends a line, if that changes what an anchor means.
     exact_ends: Option<OnceLock<Result<Engine>>>,
+    has_line_anchor: bool,
     is_anchored: bool,
     /// The pattern, if it is one plain byte.
-    byte: Option<u8>,
+    pub byte: Option<u8>,
 }
 
 fn invalid(pattern: &str) -> Error {
@@ -31,8 +32,14 @@ fn invalid(pattern: &str) -> Error {
 }
 
 fn backtracking(java: &str) -> Result<Engine> {
-    let build = |pattern: String| fancy_regex::RegexBuilder::new(&pattern).backtrack_limit(MAX_BACKTRACKS).build().ok();
-    translate(java, true).and_then(|exact| build(exact.pattern)).map(Engine::Backtracking).ok_or_else(|| invalid(java))
+    use fancy_regex::{CompileError::LookBehindNotConst, Error::CompileError};
+    let exact = translate(java, true).ok_or_else(|| invalid(java))?;
+    match fancy_regex::RegexBuilder::new(&exact.pattern).backtrack_limit(MAX_BACKTRACKS).build() {
+        Ok(regex) => Ok(Engine::Backtracking(regex)),
+        Err(CompileError(LookBehindNotConst)) => Err(unsupported!("the look-behind of varying length in '{java}'")),
+        Err(_) if java.contains("{In") => Err(unsupported!("the Unicode block in '{java}'")),
+        Err(_) => Err(invalid(java)),
+    }
 }
 
 fn gave_up(error: fancy_regex::Error) -> Error {
@@ -48,6 +55,7 @@ impl Regex {
                 source: java.into(),
                 engine: backtracking(java)?,
                 exact_ends: None,
+                has_line_anchor: false,
                 is_anchored: false,
                 byte: None,
             });
@@ -57,6 +65,7 @@ impl Regex {
             source: java.into(),
             engine: Engine::Automata(automata, Chain::new(&hir)),
             exact_ends: plain.has_end_anchor.then(OnceLock::new),
+            has_line_anchor: plain.has_line_anchor,
             is_anchored: hir.properties().look_set_prefix().contains(regex_syntax::hir::Look::Start),
             byte: match hir.kind() {
                 regex_syntax::hir::HirKind::Literal(literal) if literal.0.len() == 1 => Some(literal.0[0]),
@@ -87,7 +96,10 @@ impl Regex {
     #[inline]
     fn engine_for(&self, text: &str) -> Result<&Engine> {
         match &self.exact_ends {
-            Some(exact) if text.ends_with(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}']) => {
+            Some(exact)
+                if text.ends_with(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'])
+                    || (self.has_line_anchor && (text.is_empty() || text.contains('\r'))) =>
+            {
                 exact.get_or_init(|| backtracking(&self.source)).as_ref().map_err(Clone::clone)
             }
             _ => Ok(&self.engine),

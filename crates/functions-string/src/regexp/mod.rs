@@ -80,16 +80,20 @@ pub(crate) fn definitions() -> Vec<Definition> {
     definitions
 }
 
+#[inline(always)]
 fn group<'a>(text: &'a str, slots: &[i32], group: i32) -> Result<&'a str> {
     match usize::try_from(group).ok().and_then(|group| slots.get(2 * group..2 * group + 2)) {
         Some(span) => Ok(&text[span[0] as usize..span[1] as usize]),
-        None => bail!(
-            Runtime,
-            "INVALID_PARAMETER_VALUE.REGEX_GROUP_INDEX",
-            "The pattern has groups 0 to {}, and no group {group}.",
-            slots.len() / 2 - 1
-        ),
+        None => Err(no_such_group(group, slots.len() / 2 - 1)),
     }
+}
+
+#[cold]
+fn no_such_group(group: i32, last: usize) -> Error {
+    error!(
+        Runtime,
+        "INVALID_PARAMETER_VALUE.REGEX_GROUP_INDEX", "The pattern has groups 0 to {last}, and no group {group}."
+    )
 }
 
 /// Matching is a function of its own, so that the calls which take different groups of one match share it.

@@ -36,6 +36,7 @@ pub(super) fn definitions() -> Vec<Definition> {
                 "A map from text, with one regular expression between the entries and one between a key and its value.",
             )
             .takes([STRING; 3])
+            .exact()
             .defaults([",".into(), ":".into()])
             .bind(to_map),
     ]
@@ -77,6 +78,13 @@ fn parts(
 #[inline]
 fn split(regex: &Regex, text: &str, limit: i32, parts: &mut Parts) -> Result<()> {
     let (mut done, mut cuts_left) = (0, if limit > 0 { limit - 1 } else { i32::MAX });
+    if let Some(separator) = regex.byte {
+        for (at, _) in text.bytes().enumerate().filter(|(_, byte)| *byte == separator).take(cuts_left as usize) {
+            parts.push(&text[std::mem::replace(&mut done, at + 1)..at]);
+        }
+        parts.push(&text[done..]);
+        return Ok(());
+    }
     each_match(text, 0, |start| {
         let found =
             regex.find(text, start)?.filter(|found| cuts_left > 0 && (found.start < text.len() || !regex.is_empty()));

@@ -139,6 +139,9 @@ impl<'a> Scanner<'a> {
             _ = self.skip("+") || self.skip("-");
             self.digits()?;
         }
+        if self.depth == 0 && self.byte().is_some_and(|next| next > b' ') {
+            return None;
+        }
         Some(if self.at == whole_end { Token::Integer(self.since(start)) } else { Token::Real(self.since(start)) })
     }
 

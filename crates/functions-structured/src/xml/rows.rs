@@ -243,7 +243,10 @@ impl Xml {
                     DataType::Array(..) => {
                         let inner = self.printer(&self.element_name, lists.values(), element, depth + 1)?;
                         Box::new(move |row, out: &mut String| {
-                            self.write_element(name, "", depth, out, |out| { inner(row, out); false })
+                            self.write_element(name, "", depth, out, |out| {
+                                inner(row, out);
+                                false
+                            })
                         })
                     }
                     _ => self.printer(name, lists.values(), element, depth)?,
@@ -272,9 +275,10 @@ impl Xml {
                     .iter()
                     .filter_map(|(name, text)| Some(format!(" {name}=\"{}\"", text(row)?.replace('"', "&quot;"))));
                 self.write_element(name, &given.collect::<String>(), depth, out, |out| {
-                    let has_text = texts.iter().filter_map(|text| text(row)).map(|text| out.push_str(&text)).count() > 0;
+                    let has_text =
+                        texts.iter().filter_map(|text| text(row)).map(|text| out.push_str(&text)).count() > 0;
                     children.iter().for_each(|print| print(row, out));
-has_text
+                    has_text
                 });
             }
         }))
@@ -287,11 +291,16 @@ has_text
         attributes: &str,
         depth: usize,
         out: &mut String,
-        content: impl FnOnce(&mut String) -> bool) {
+        content: impl FnOnce(&mut String) -> bool,
+    ) {
         self.new_line(depth, out);
         out.extend(["<", name, attributes, ">"]);
         let start = out.len();
-        match content(out) { true => {} false if out.len() == start => return out.insert(start - 1, '/'), false => self.new_line(depth, out), }
+        match content(out) {
+            true => {}
+            false if out.len() == start => return out.insert(start - 1, '/'),
+            false => self.new_line(depth, out),
+        }
         out.extend(["</", name, ">"]);
     }
 }
