@@ -18,7 +18,7 @@ pub struct Groups<'a> {
     pub count: usize,
 }
 
-pub trait Accumulator: Send {
+pub trait Accumulator: Send + Sync {
     fn update(&mut self, args: &[ArrayRef], groups: Groups) -> Result<()>;
 
     /// Takes in what [`Accumulator::state`] gave for rows that come after those seen so far.
@@ -32,7 +32,8 @@ pub trait Accumulator: Send {
     fn bytes(&self) -> usize;
 
     /// The result for each frame, if there is a faster way than to treat each as a group.
-    /// Neither end of a frame comes before the same end of the frame before it.
+    /// Neither end of a frame comes before the same end of the frame before it. If group 0 has been given rows,
+    /// the frames all start at 0, and those rows come before them.
     fn slide(&self, _args: &[ArrayRef], _frames: &[Range<u32>]) -> Option<Result<ArrayRef>> {
         None
     }
@@ -77,14 +78,29 @@ pub struct WindowRows<'a> {
     pub partitions: &'a [u32],
     /// Likewise for each run of rows that tie.
     pub peers: &'a [u32],
+    /// When the rows are a piece of one partition, what lies outside them.
+    pub outside: Outside,
     /// Each row's frame.
     pub frames: &'a dyn Fn() -> Result<Vec<Range<u32>>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outside {
+    pub rows_before: u64,
+    /// Runs of rows that tie.
+    pub runs_before: u64,
+    pub rows_after: u64,
 }
 
 type WindowKernel = dyn Fn(&[ArrayRef], &WindowRows) -> Result<ArrayRef> + Send + Sync;
 
 /// What a [`Kernel::Window`] holds.
-pub struct WindowFunction(pub Box<WindowKernel>);
+pub struct WindowFunction {
+    pub kernel: Box<WindowKernel>,
+    /// How many rows away it looks, beyond a row's peers, if there is a limit.
+    pub reach: Option<usize>,
+    pub uses_peers: bool,
+}
 
 impl WindowFunction {
     pub fn of(call: &Expr) -> Option<Arc<Self>> {

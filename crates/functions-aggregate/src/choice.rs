@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use arrow::array::{BinaryViewArray, BooleanArray, UInt32Array, new_null_array};
-use arrow::compute::{interleave, take};
+use arrow::compute::{concat, interleave, take};
 use arrow::datatypes::{ArrowNativeType, DataType as ArrowType, Int64Type};
 use firesteel_expr::aggregate;
 use firesteel_expr::prelude::*;
@@ -80,6 +80,18 @@ fn by_key(call: &Call, rule: Rule) -> Result<Expr> {
 }
 
 fn choose(call: &Call, args: Vec<Expr>, rule: Rule, skips_nulls: bool) -> Result<Expr> {
+    let aggregate = choosing(&args, rule, skips_nulls);
+    bound(call, args, call.type_of(0).clone(), aggregate)
+}
+
+/// `first`, for plans that the operators make themselves.
+pub fn first_of(value: Expr) -> Expr {
+    let (data_type, args) = (value.data_type().clone(), vec![value]);
+    let kernel = Kernel::Aggregate(Arc::new(choosing(&args, Rule::First, false)));
+    firesteel_expr::Function::new("first", (), kernel).apply(args, data_type).with_nullable(true)
+}
+
+fn choosing(args: &[Expr], rule: Rule, skips_nulls: bool) -> Aggregate {
     let types: Vec<ArrowType> = args.iter().map(|arg| arg.data_type().to_arrow()).collect();
     let ordered = args.len() > 1 || !rule.has_key();
     let start = move || Choice {
@@ -91,7 +103,7 @@ fn choose(call: &Call, args: Vec<Expr>, rule: Rule, skips_nulls: bool) -> Result
         held_rows: 0,
         bytes: 0,
     };
-    bound(call, args, call.type_of(0).clone(), Aggregate::new(start).ordered(ordered))
+    Aggregate::new(start).ordered(ordered)
 }
 
 /// A stored value as an integer in the same order.
@@ -318,6 +330,14 @@ impl Accumulator for Choice {
     }
 
     fn slide(&self, args: &[ArrayRef], frames: &[Range<u32>]) -> Option<Result<ArrayRef>> {
-        Some(self.choose_in(args, frames))
+        let Some((chunk @ 1.., row)) = self.places.first() else { return Some(self.choose_in(args, frames)) };
+        // What was chosen so far becomes one more row in front.
+        let extended = |(held, arg): (&ArrayRef, &ArrayRef)| Ok(concat(&[&held.slice(*row as usize, 1), arg])?);
+        let args = self.chunks[*chunk as usize].iter().zip(args).map(extended).collect::<Result<Vec<_>>>();
+        Some(
+            args.and_then(|args| {
+                self.choose_in(&args, &frames.iter().map(|frame| 0..frame.end + 1).collect::<Vec<_>>())
+            }),
+        )
     }
 }

@@ -120,7 +120,14 @@ impl<F: Fold<N>, const N: usize> Accumulator for Folding<F, N> {
                 add(state, row);
             }
         };
-        Some(self.fold.finish(&slide(frames, Self::empty(), add_valid, |state, later| self.fold.merge(state, later))))
+        let mut states = slide(frames, Self::empty(), add_valid, |state, later| self.fold.merge(state, later));
+        if let Some(earlier) = self.states.first() {
+            for state in &mut states {
+                let later = std::mem::replace(state, *earlier);
+                self.fold.merge(state, &later);
+            }
+        }
+        Some(self.fold.finish(&states))
     }
 }
 

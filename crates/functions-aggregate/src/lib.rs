@@ -18,7 +18,8 @@ mod registers;
 mod staged;
 mod totals;
 
-pub use accumulator::{Accumulator, Aggregate, Groups, WindowFunction, WindowRows};
+pub use accumulator::{Accumulator, Aggregate, Groups, Outside, WindowFunction, WindowRows};
+pub use choice::first_of;
 pub use comparable::{comparable_rows, normalize};
 pub use footprint::{compact, footprint};
 pub use lists::{Lists, order_by_group};

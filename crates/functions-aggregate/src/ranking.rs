@@ -9,10 +9,12 @@ use firesteel_expr::window;
 use firesteel_types::arrow::{array_of, value_at};
 
 use crate::binding::{flag, whole_number};
-use crate::{WindowFunction, WindowRows};
+use crate::{Outside, WindowFunction, WindowRows};
+
+const USE_PEERS: [&str; 4] = ["rank", "dense_rank", "percent_rank", "cume_dist"];
 
 pub(crate) fn definitions() -> Vec<Definition> {
-    let rank = |name, doc, value: fn(&Place) -> u32| {
+    let rank = |name, doc, value: fn(&Place) -> u64| {
         window(name).doc(doc).arity(0..=0).bind(move |call| Ok(ranking(&call, value)))
     };
     let share = |name, doc, value: fn(&Place) -> f64| {
@@ -20,7 +22,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             let kernel = move |_: &[ArrayRef], rows: &WindowRows| {
                 Ok(Arc::new(Float64Array::from(by_place(rows, value))) as ArrayRef)
             };
-            Ok(bound(&call, Vec::new(), DataType::Double, false, kernel))
+            Ok(bound(&call, Vec::new(), DataType::Double, (false, Some(0)), kernel))
         })
     };
     let offset = |name, doc, direction| {
@@ -42,11 +44,11 @@ pub(crate) fn definitions() -> Vec<Definition> {
         .title(upper_case),
         rank("dense_rank", "The row's rank, with no gaps after ties.", |place| place.run + 1).title(upper_case),
         share("percent_rank", "The row's rank, from 0 to 1.", |place| {
-            f64::from(place.peers.start) / f64::from(place.rows.max(2) - 1)
+            place.peers.start as f64 / (place.rows.max(2) - 1) as f64
         })
         .title(upper_case),
         share("cume_dist", "The share of the partition up to the row's last peer.", |place| {
-            f64::from(place.peers.end) / f64::from(place.rows)
+            place.peers.end as f64 / place.rows as f64
         }),
         window("ntile")
             .doc("Which of this many even groups the row is in, from 1.")
@@ -73,43 +75,49 @@ fn bound(
     call: &Call,
     args: Vec<Expr>,
     result: DataType,
-    nullable: bool,
+    (nullable, reach): (bool, Option<usize>),
     kernel: impl Fn(&[ArrayRef], &WindowRows) -> Result<ArrayRef> + Send + Sync + 'static,
 ) -> Expr {
-    call.function(Kernel::Window(Arc::new(WindowFunction(Box::new(kernel)))))
-        .apply(args, result)
-        .with_nullable(nullable)
+    call.function(Kernel::Window(Arc::new(WindowFunction {
+        kernel: Box::new(kernel),
+        reach,
+        uses_peers: USE_PEERS.contains(&call.name),
+    })))
+    .apply(args, result)
+    .with_nullable(nullable)
 }
 
 /// Where a row is in its partition, counted from 0.
 struct Place {
-    row: u32,
-    rows: u32,
-    peers: Range<u32>,
+    row: u64,
+    rows: u64,
+    peers: Range<u64>,
     /// Which run of peers it is in.
-    run: u32,
+    run: u64,
 }
 
 fn by_place<T>(window: &WindowRows, value: impl Fn(&Place) -> T) -> Vec<T> {
     let (mut values, mut runs) = (Vec::with_capacity(window.rows), window.peers.windows(2).peekable());
     for ends in window.partitions.windows(2) {
-        let (start, rows) = (ends[0], ends[1] - ends[0]);
-        for (run, peers) in (0..).zip(std::iter::from_fn(|| runs.next_if(|peers| peers[0] < ends[1]))) {
-            let peers = peers[0] - start..peers[1] - start;
+        let Outside { rows_before, runs_before, rows_after } = window.outside;
+        let place_of = |row: u32| rows_before + u64::from(row - ends[0]);
+        let rows = place_of(ends[1]) + rows_after;
+        for (run, peers) in (runs_before..).zip(std::iter::from_fn(|| runs.next_if(|peers| peers[0] < ends[1]))) {
+            let peers = place_of(peers[0])..place_of(peers[1]);
             values.extend(peers.clone().map(|row| value(&Place { row, rows, peers: peers.clone(), run })));
         }
     }
     values
 }
 
-fn ranking(call: &Call, value: impl Fn(&Place) -> u32 + Send + Sync + 'static) -> Expr {
-    bound(call, Vec::new(), DataType::Int, false, move |_, rows| {
+fn ranking(call: &Call, value: impl Fn(&Place) -> u64 + Send + Sync + 'static) -> Expr {
+    bound(call, Vec::new(), DataType::Int, (false, Some(0)), move |_, rows| {
         Ok(Arc::new(Int32Array::from(by_place(rows, |place| value(place) as i32))))
     })
 }
 
 fn ntile(call: Call) -> Result<Expr> {
-    let groups = whole_number(&call, 0, "number of groups", 1..=i32::MAX.into())? as u32;
+    let groups = whole_number(&call, 0, "number of groups", 1..=i32::MAX.into())? as u64;
     Ok(ranking(&call, move |place| {
         let (size, larger) = (place.rows / groups, place.rows % groups);
         1 + if place.row < larger * (size + 1) { place.row / (size + 1) } else { (place.row - larger) / size }
@@ -137,34 +145,43 @@ fn shifted(mut call: Call, direction: i64) -> Result<Expr> {
     let has_default = call.known(2) != Some(Value::Null);
     let args = call.args.iter().step_by(2).take(1 + usize::from(has_default)).cloned().collect();
     let nullable = call.args[0].nullable() || call.args[2].nullable();
-    Ok(bound(&call, args, result, nullable, move |args, window| {
-        let counted = counted_rows(&args[0], skips_nulls && offset != 0);
-        let source = |row: u32| match &counted {
-            None => u32::try_from(i64::from(row) + offset).ok(),
-            Some((rows, before)) => {
-                let rank =
-                    if offset < 0 { i64::from(before[row as usize]) } else { i64::from(before[row as usize + 1]) - 1 };
-                rows.get(usize::try_from(rank + offset).ok()?).copied()
+    Ok(bound(
+        &call,
+        args,
+        result,
+        (nullable, (!skips_nulls).then_some(offset.unsigned_abs() as usize)),
+        move |args, window| {
+            let counted = counted_rows(&args[0], skips_nulls && offset != 0);
+            let source = |row: u32| match &counted {
+                None => u32::try_from(i64::from(row) + offset).ok(),
+                Some((rows, before)) => {
+                    let rank = if offset < 0 {
+                        i64::from(before[row as usize])
+                    } else {
+                        i64::from(before[row as usize + 1]) - 1
+                    };
+                    rows.get(usize::try_from(rank + offset).ok()?).copied()
+                }
+            };
+            let mut sources = Vec::with_capacity(window.rows);
+            for partition in window.partitions.windows(2).map(|ends| ends[0]..ends[1]) {
+                sources.extend(partition.clone().map(|row| source(row).filter(|source| partition.contains(source))));
             }
-        };
-        let mut sources = Vec::with_capacity(window.rows);
-        for partition in window.partitions.windows(2).map(|ends| ends[0]..ends[1]) {
-            sources.extend(partition.clone().map(|row| source(row).filter(|source| partition.contains(source))));
-        }
-        let Some(default) = args.get(1) else { return Ok(take(&args[0], &UInt32Array::from(sources), None)?) };
-        let places: Vec<_> = sources
-            .iter()
-            .enumerate()
-            .map(|(row, source)| source.map_or((1, row), |source| (0, source as usize)))
-            .collect();
-        Ok(interleave(&[&args[0], default], &places)?)
-    }))
+            let Some(default) = args.get(1) else { return Ok(take(&args[0], &UInt32Array::from(sources), None)?) };
+            let places: Vec<_> = sources
+                .iter()
+                .enumerate()
+                .map(|(row, source)| source.map_or((1, row), |source| (0, source as usize)))
+                .collect();
+            Ok(interleave(&[&args[0], default], &places)?)
+        },
+    ))
 }
 
 fn nth_value(call: Call) -> Result<Expr> {
     let (index, skips_nulls) =
         (whole_number(&call, 1, "offset", 1..=i32::MAX.into())? as u32 - 1, call.ignore_nulls || flag(&call, 2)?);
-    Ok(bound(&call, call.args[..1].to_vec(), call.type_of(0).clone(), true, move |args, window| {
+    Ok(bound(&call, call.args[..1].to_vec(), call.type_of(0).clone(), (true, None), move |args, window| {
         let counted = counted_rows(&args[0], skips_nulls);
         let source = |frame: Range<u32>| match &counted {
             None => frame.start.checked_add(index).filter(|row| *row < frame.end),
@@ -178,7 +195,7 @@ fn nth_value(call: Call) -> Result<Expr> {
 
 fn counter_diff(call: Call) -> Result<Expr> {
     let result = call.type_of(0).clone();
-    Ok(bound(&call, call.args.clone(), result.clone(), true, move |args, window| {
+    Ok(bound(&call, call.args.clone(), result.clone(), (true, None), move |args, window| {
         let mut differences = Vec::with_capacity(window.rows);
         for ends in window.partitions.windows(2) {
             let mut last = (Value::Null, Value::Null);

@@ -39,6 +39,10 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 })
             })
         }),
+        scalar("input_file_name").doc("The URL of the file that the row was read from.").arity(0..=0).bind(|call| {
+            // The operators put a column of the scan in its place wherever they can.
+            call.seeded(0, STRING, drop, |(), _| Err(unsupported!("`input_file_name` outside a projection or filter")))
+        }),
         scalar("spark_partition_id")
             .titled("SPARK_PARTITION_ID")
             .doc("The index of the row's partition.")

@@ -47,7 +47,7 @@ pub(crate) async fn emit_sliced(out: &mut Output, batch: RecordBatch) {
 
 /// Joins neighbouring batches until they have this many rows. Those that are only held are replaced by empty
 /// ones, so that the reader still gets its turn.
-pub(crate) fn coalesce(mut input: Batches, least_rows: usize) -> Batches {
+pub fn coalesce(mut input: Batches, least_rows: usize) -> Batches {
     produce(move |mut out| async move {
         let (mut held, mut rows) = (Vec::new(), 0);
         while let Some(batch) = input.try_next().await? {

@@ -11,6 +11,7 @@ mod aggregate;
 mod batches;
 mod exchange;
 mod execution;
+mod file_names;
 mod join;
 mod keys;
 mod leaves;
@@ -31,13 +32,13 @@ mod views;
 mod window;
 mod workers;
 
-pub use batches::{BATCH_ROWS, Batches};
+pub use batches::{BATCH_ROWS, Batches, coalesce};
 pub use execution::{Execution, Observation, Observations, Partitions, Prepared};
 pub use keys::KeyTable;
 pub use memory::{Budget, Evictor};
 pub use runtime::{Runtime, RuntimeOptions, Task};
 pub use scan::{Bounds, Reader, Scannable, Splits, Stored, Table};
-pub use spool::{Segment, SpillFile};
+pub use spool::{Segment, SpillFile, Spool, SpoolWriter};
 pub use views::view_of;
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use firesteel_logical::{Logical, Named, Node, Scheme};
 use firesteel_types::{Result, descend, internal};
 use foldhash::HashMap;
 
+use crate::file_names::resolve_file_names;
 use crate::join::KeyFilter;
 use crate::physical::Physical;
 use crate::spool::Spool;
@@ -91,7 +92,8 @@ impl Lowering {
 
     pub fn lower(&mut self, plan: &Logical, demand: Demand) -> Result<Physical> {
         let observed = demand.observed;
-        let lowered = descend(|| self.lower_node(plan, demand))?;
+        let resolved = resolve_file_names(plan)?;
+        let lowered = descend(|| self.lower_node(resolved.as_ref().unwrap_or(plan), demand))?;
         Ok(if lowered.is_tiny() && !observed { lowered.regroup(&[]) } else { lowered })
     }
 

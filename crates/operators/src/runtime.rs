@@ -69,7 +69,7 @@ impl Runtime {
     }
 
     /// The most that one worker should hold in a table or a sort.
-    pub(crate) fn worker_bytes(&self) -> usize {
+    pub fn worker_bytes(&self) -> usize {
         self.budget.limit() / (8 * self.cores)
     }
 }

@@ -30,7 +30,8 @@ use crate::{BATCH_ROWS, Batches, Runtime};
 const RUN_BYTES: usize = 256 << 20;
 /// Runs with no more rows than this in all are sorted again rather than merged.
 const RESORT_ROWS: usize = 1 << 16;
-const MERGE_WIDTH: usize = 64;
+/// What a merge holds of each run.
+const MERGED_RUN_BYTES: usize = 1 << 20;
 
 pub(crate) struct Sort {
     keys: Program,
@@ -181,10 +182,11 @@ impl Sort {
             let batches = stream::iter(runs).flat_map(Run::stream).try_collect().await?;
             runs = self.sort(batches)?.into_iter().collect();
         }
-        while runs.len() > MERGE_WIDTH {
+        let width = (self.runtime.worker_bytes() / MERGED_RUN_BYTES * 2).clamp(8, 256);
+        while runs.len() > width {
             let mut longer = Vec::new();
             while !runs.is_empty() {
-                let merged = self.merge(runs.drain(..MERGE_WIDTH.min(runs.len())).collect()).await?;
+                let merged = self.merge(runs.drain(..width.min(runs.len())).collect()).await?;
                 longer.push(Run::Spooled(Spool::of(merged, self.runtime.clone()).await?));
             }
             runs = longer;

@@ -96,7 +96,7 @@ enum Piece {
 
 /// Batches in order. A clone shares them.
 #[derive(Clone, Default)]
-pub(crate) struct Spool {
+pub struct Spool {
     pieces: Vec<Piece>,
     pub rows: usize,
     /// What the rows need when they are in memory.
@@ -139,7 +139,7 @@ impl Spool {
 }
 
 /// Fills a spool for each of some buckets.
-pub(crate) struct SpoolWriter {
+pub struct SpoolWriter {
     runtime: Arc<Runtime>,
     file: Option<Arc<SpillFile>>,
     pub spools: Vec<Spool>,
@@ -154,7 +154,7 @@ impl SpoolWriter {
         self.store(batch, [(bucket, 0, batch.num_rows())].into_iter())
     }
 
-    /// Sends each row to its bucket.
+    /// Sends each row to its bucket. A row for a bucket that does not exist is left out.
     pub fn scatter(&mut self, batch: &RecordBatch, buckets: &[u32]) -> Result<()> {
         let (starts, order) = order_by_group(buckets, self.spools.len());
         let parts = starts.windows(2).enumerate();

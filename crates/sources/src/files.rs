@@ -10,16 +10,18 @@ use firesteel_functions_structured::Options;
 use firesteel_logical::{ColumnStatistics, Source, Statistics};
 use firesteel_operators::{Bounds, Reader, Runtime, Scannable, Splits, Stored};
 use firesteel_types::arrow::array_of;
-use firesteel_types::{Error, Field, Result, Settings, Value};
+use firesteel_types::{DataType, Error, Field, Result, Settings, Value};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::format::{Format, Piece, in_parallel, while_reading};
 use crate::listing::DataFile;
 
 /// What Spark reckons that opening a file costs, in bytes read.
 const OPEN_COST: u64 = 4 << 20;
+const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'#').add(b'?').add(b'"').add(b'[').add(b']');
 const SAMPLED_PIECES: usize = 6;
 const SAMPLE_ROWS: usize = 4096;
 /// Fewer files than this are planned on one thread.
@@ -128,8 +130,13 @@ impl Files {
         Ok(layout)
     }
 
-    fn constant(&self, file: usize, field: usize) -> Option<&Value> {
-        self.partition_values.get(file)?.get(field.checked_sub(self.stored.len())?)
+    fn constant(&self, file: usize, field: usize) -> Option<Value> {
+        if field == self.fields.len() {
+            return Some(Value::String(
+                format!("file://{}", utf8_percent_encode(&self.files[file].path.to_string_lossy(), NOT_IN_URLS)).into(),
+            ));
+        }
+        self.partition_values.get(file)?.get(field.checked_sub(self.stored.len())?).cloned()
     }
 
     fn bounds(&self, (file, piece): &(usize, Piece), field: usize) -> Option<Bounds> {
@@ -140,7 +147,7 @@ impl Files {
         if field >= self.stored.len() {
             let values =
                 (0..self.files.len()).filter_map(|file| self.constant(file, field)).filter(|value| !value.is_null());
-            let range = values.clone().cloned().minmax().into_option();
+            let range = values.clone().minmax().into_option();
             return ColumnStatistics { range, distinct: Some(values.unique().count() as f64) };
         }
         let bounds: Option<Vec<Bounds>> = layout.pieces.iter().map(|piece| self.bounds(piece, field)).collect();
@@ -150,7 +157,8 @@ impl Files {
 
     fn reader(&self, (file, piece): &(usize, Piece), wanted: &[usize]) -> Result<FileReader> {
         let constant = |field: &usize| {
-            Some(array_of([self.constant(*file, *field)?], &self.fields[*field].data_type).map(|value| (*field, value)))
+            let data_type = self.fields.get(*field).map_or(&DataType::String, |field| &field.data_type);
+            Some(array_of([&self.constant(*file, *field)?], data_type).map(|value| (*field, value)))
         };
         let stored = wanted.iter().copied().filter(|field| *field < self.stored.len()).collect_vec();
         let file = self.files[*file].clone();
@@ -221,6 +229,10 @@ impl Source for Files {
 }
 
 impl Scannable for Files {
+    fn file_name_field(&self) -> Option<usize> {
+        Some(self.fields.len())
+    }
+
     fn splits(self: Arc<Self>, fields: &[usize], _: &Arc<Runtime>) -> Result<Arc<dyn Splits>> {
         Ok(Arc::new(FileSplits { layout: self.layout()?, files: self, wanted: fields.to_vec() }))
     }
@@ -246,7 +258,7 @@ impl Splits for FileSplits {
     }
 
     fn constant(&self, split: usize, field: usize) -> Option<Value> {
-        self.files.constant(self.layout.pieces[split].0, field).cloned()
+        self.files.constant(self.layout.pieces[split].0, field)
     }
 
     fn open(self: Arc<Self>, split: usize) -> BoxFuture<'static, Result<Box<dyn Reader>>> {

@@ -126,7 +126,7 @@ impl Listing {
         })
     }
 
-    /// Adds the files at or under `path`. Without `recursive`, only folders of partitions are entered.
+    /// Adds the files at or under `path`.
     pub fn add(&self, path: PathBuf, depth: usize, files: &mut Vec<DataFile>) -> Result<()> {
         let metadata: Metadata = match path.metadata() {
             Err(cause) if depth > 0 && cause.kind() == std::io::ErrorKind::NotFound => return Ok(()),
@@ -139,7 +139,7 @@ impl Listing {
         if metadata.is_dir() && depth > MOST_DEPTH {
             bail!(Analysis, "IO_ERROR", "{} is more than {MOST_DEPTH} folders deep.", path.display());
         }
-        if metadata.is_dir() && (depth == 0 || self.recursive || name.contains('=')) {
+        if metadata.is_dir() {
             return entries(&path)?.into_iter().try_for_each(|entry| self.add(entry, depth + 1, files));
         }
         let modified = metadata.modified()?;

@@ -9,10 +9,12 @@ use firesteel_logical::Source;
 use firesteel_operators::{Runtime, Table};
 use firesteel_types::{Field, Result, Settings, bail, error};
 
+use foldhash::HashSet;
+
 use crate::files::{Files, Tolerance};
 use crate::format::{check_names, check_types, format_of};
 use crate::listing::{Listing, expand, local_path};
-use crate::partitions::Partitioning;
+use crate::partitions::{Partitioning, keep_visible};
 
 #[derive(Clone, Debug, Default)]
 pub struct Open {
@@ -43,7 +45,11 @@ pub fn open(request: &Open, settings: &Settings, runtime: &Runtime) -> Result<Ar
     let given = request.schema.as_deref().filter(|fields| !fields.is_empty() || request.is_table);
     let partitioning = match listing.recursive {
         true => Partitioning::default(),
-        false => Partitioning::discover(&files, &bases(&roots, &options)?, given.unwrap_or_default(), settings)?,
+        false => {
+            let bases = bases(&roots, &options)?;
+            keep_visible(&mut files, &roots, &bases)?;
+            Partitioning::discover(&files, &bases, given.unwrap_or_default(), settings)?
+        }
     };
     let stored = match given {
         Some(fields) => fields.to_vec(),
@@ -88,7 +94,7 @@ pub fn open(request: &Open, settings: &Settings, runtime: &Runtime) -> Result<Ar
 }
 
 /// The folders from which partition columns are counted.
-fn bases(roots: &[PathBuf], options: &Options) -> Result<Vec<PathBuf>> {
+fn bases(roots: &[PathBuf], options: &Options) -> Result<HashSet<PathBuf>> {
     let Some(base) = options.get("basePath").map(local_path).transpose()? else {
         return Ok(roots
             .iter()
@@ -104,7 +110,7 @@ fn bases(roots: &[PathBuf], options: &Options) -> Result<Vec<PathBuf>> {
             base.display()
         );
     }
-    Ok(vec![base])
+    Ok(HashSet::from_iter([base]))
 }
 
 fn split_bytes(settings: &Settings) -> u64 {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use firesteel_expr::{CastMode, Expr, cast, text};
 use firesteel_types::{DataType, Field, MAX_PRECISION, Result, Settings, Value, bail, error};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
@@ -38,11 +38,37 @@ pub(crate) struct Partitioning {
     pub values: Vec<Vec<Value>>,
 }
 
-fn folders_of(file: &Path, bases: &[PathBuf]) -> Vec<(String, Option<String>)> {
-    let below_base = file.ancestors().skip(1).take_while(|folder| !bases.iter().any(|base| base == folder));
+fn folders_of(file: &Path, bases: &HashSet<PathBuf>) -> Vec<(String, Option<String>)> {
+    let below_base = file.ancestors().skip(1).take_while(|folder| !bases.contains(*folder));
     let mut found: Vec<_> = below_base.filter_map(|folder| parse_partition_folder(&name_of(folder))).collect();
     found.reverse();
     found
+}
+
+/// As in Spark, where there are partitions only their files are read, and elsewhere only a folder's own files.
+pub(crate) fn keep_visible(files: &mut Vec<DataFile>, roots: &[PathBuf], bases: &HashSet<PathBuf>) -> Result<()> {
+    let table_folder = |file: &DataFile| {
+        let below_base = file.path.ancestors().skip(1).take_while(|folder| !bases.contains(*folder));
+        below_base
+            .filter(|folder| parse_partition_folder(&name_of(folder)).is_some())
+            .last()?
+            .parent()
+            .map(Path::to_owned)
+    };
+    let tables: Vec<PathBuf> = files.iter().filter_map(table_folder).unique().take(2).collect();
+    let roots: HashSet<&Path> = roots.iter().map(PathBuf::as_path).collect();
+    match &tables[..] {
+        [] => files.retain(|file| file.path.ancestors().take(2).any(|path| roots.contains(path))),
+        [_] => files.retain(|file| table_folder(file).is_some()),
+        [a, b, ..] => bail!(
+            Analysis,
+            "CONFLICTING_DIRECTORY_STRUCTURES",
+            "{} and {} are partitioned apart. Read each and take their union, or set `basePath`.",
+            a.display(),
+            b.display()
+        ),
+    }
+    Ok(())
 }
 
 fn type_of(value: &str, settings: &Settings) -> DataType {
@@ -81,7 +107,12 @@ fn wider(a: DataType, b: DataType) -> DataType {
 
 impl Partitioning {
     /// Folders at or above `bases` say nothing. A column that is in `schema` has the type given there.
-    pub fn discover(files: &[DataFile], bases: &[PathBuf], schema: &[Field], settings: &Settings) -> Result<Self> {
+    pub fn discover(
+        files: &[DataFile],
+        bases: &HashSet<PathBuf>,
+        schema: &[Field],
+        settings: &Settings,
+    ) -> Result<Self> {
         let folders: Vec<_> = files.iter().map(|file| folders_of(&file.path, bases)).collect();
         let names = |index: usize| folders[index].iter().map(|(name, _)| name.to_lowercase()).collect_vec();
         if let Some(other) = (1..files.len()).find(|index| names(*index) != names(0)) {

@@ -6,18 +6,19 @@
 
 mod distinct;
 mod grouper;
+mod two_levels;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use firesteel_expr::{Column, Expr, Partition};
-use firesteel_functions_aggregate::Aggregate;
+
 use firesteel_logical::{AggregateCall, Named};
 use firesteel_types::Result;
 use firesteel_types::arrow::batch_of;
 use futures::TryStreamExt;
-use itertools::Itertools;
+
 use parking_lot::Mutex;
 
 pub(crate) use distinct::accumulator_for;
@@ -70,13 +71,7 @@ impl Physical {
     pub fn aggregate(self, keys: &[Named], calls: &[AggregateCall]) -> Result<Self> {
         let key_exprs: Vec<Expr> = keys.iter().map(|key| key.expr.clone()).collect();
         let local = self.is_clustered_by(&key_exprs);
-        let is_plain_distinct = |call: &AggregateCall| {
-            call.distinct && call.filter.is_none() && Aggregate::of(&call.call).is_ok_and(|function| !function.ordered)
-        };
-        if !local
-            && calls.iter().all(is_plain_distinct)
-            && calls.iter().map(|call| call.call.args()).all_equal_value().is_ok()
-        {
+        if !local && self.should_group_distinct(calls) {
             return self.aggregate_distinct(keys, calls);
         }
         let results = calls.iter().map(|call| Named { id: call.id, expr: call.call.clone() }.column());
@@ -98,19 +93,6 @@ impl Physical {
         let grouped =
             if local { self.narrow(aggregation, columns) } else { self.wide(aggregation, columns, partitions) };
         Ok(Self { clustered, sorted: Vec::new(), ..grouped })
-    }
-
-    /// Calls that all want the same distinct values: grouping by those too finds them on every core.
-    fn aggregate_distinct(self, keys: &[Named], calls: &[AggregateCall]) -> Result<Self> {
-        let values: Vec<Named> = calls[0].call.args().iter().cloned().map(Named::fresh).collect();
-        let args: Vec<Expr> = values.iter().map(|value| value.column().expr()).collect();
-        let plain = |call: &AggregateCall| AggregateCall {
-            call: call.call.with_args(args.clone()),
-            distinct: false,
-            ..call.clone()
-        };
-        let passed: Vec<Named> = keys.iter().map(|key| Named::pass(&key.column())).collect();
-        self.aggregate(&[keys, &values].concat(), &[])?.aggregate(&passed, &calls.iter().map(plain).collect_vec())
     }
 }
 

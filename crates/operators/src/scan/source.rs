@@ -17,6 +17,11 @@ use crate::batches::take;
 use crate::views::view_of;
 
 pub trait Scannable: Source {
+    /// A field after those that the source declares, which holds the URL of each row's file.
+    fn file_name_field(&self) -> Option<usize> {
+        None
+    }
+
     /// Plans one scan of these fields.
     fn splits(self: Arc<Self>, fields: &[usize], runtime: &Arc<Runtime>) -> Result<Arc<dyn Splits>>;
 }

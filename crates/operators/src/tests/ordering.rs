@@ -87,3 +87,51 @@ fn window_frames_match_their_definition() {
         });
     }
 }
+
+#[test]
+fn long_partitions_in_pieces_match_whole_ones() {
+    use Bound::*;
+    let runtimes = runtimes();
+    for seed in 0..40 {
+        let random = &mut XorShift::new(seed);
+        let (input, _) = table(
+            &[DataType::Boolean, DataType::Int, DataType::String],
+            70_000,
+            pick(&[3, 500, 1 << 20], random),
+            random,
+        );
+        let [key, order, text, number] = [0, 1, 2, 3].map(|index| input.columns()[index].expr());
+        let window = |_| {
+            let ranks = ["row_number", "rank", "dense_rank", "cume_dist"].map(|name| call(name, Vec::new()));
+            let others = [
+                call("lag", vec![text.clone(), Expr::literal(3)]),
+                call("lead", vec![text.clone()]),
+                call("ntile", vec![Expr::literal(7)]),
+            ];
+            let totals =
+                [call("sum", vec![number.clone()]), call("max", vec![text.clone()]), call("first", vec![text.clone()])];
+            let (start, end) = pick(
+                &[
+                    (Unbounded, Unbounded),
+                    (Unbounded, Peers),
+                    (Unbounded, Rows(-2)),
+                    (Rows(-5), Rows(9)),
+                    (Peers, Peers),
+                ],
+                random,
+            );
+            WindowCall {
+                id: ColumnId::fresh(),
+                call: pick(&[&ranks[..], &others, &totals, &totals].concat(), random),
+                filter: None,
+                start,
+                end,
+            }
+        };
+        let calls = (0..3).map(window).collect();
+        let order = vec![SortKey { expr: order, descending: false, nulls_first: true }];
+        let plan = input.under(Node::Window { partition: pick(&[Vec::new(), vec![key]], random), order, calls });
+        let [whole, in_pieces] = runtimes.each_ref().map(|runtime| sorted(run(&plan, runtime).unwrap()));
+        assert!(whole == in_pieces, "seed {seed}");
+    }
+}

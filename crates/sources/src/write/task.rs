@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, take_record_batch};
+use arrow::compute::take_record_batch;
 use firesteel_expr::text::{Style, value_to_string};
 use firesteel_functions_aggregate::order_by_group;
-use firesteel_operators::{BATCH_ROWS, Batches, KeyTable, Runtime};
+use firesteel_operators::{BATCH_ROWS, Batches, KeyTable, Runtime, SpoolWriter, coalesce};
 use firesteel_types::arrow::value_at;
-use firesteel_types::{Field, Result, Zone};
+use firesteel_types::{Error, Field, Result, Zone};
+use foldhash::HashMap;
 use futures::TryStreamExt;
 
 use super::staging::Staging;
@@ -20,6 +21,8 @@ use crate::partitions::partition_folder;
 
 /// Rows dealt out at a time, so that each file gets a worthwhile share.
 const DEALT_ROWS: usize = 8 * BATCH_ROWS;
+/// The rows of keys after this many wait in as many spools, so that few files are being filled at a time.
+const OPEN_FILES: usize = 64;
 
 pub(super) struct Job {
     pub format: Arc<dyn Format>,
@@ -33,6 +36,12 @@ pub(super) struct Job {
     pub most_rows: usize,
     pub zone: Zone,
     pub runtime: Arc<Runtime>,
+}
+
+impl Job {
+    fn failure(&self, cause: &Error) -> Error {
+        self.staging.failure(&cause.message())
+    }
 }
 
 /// A file that is open only while it is written to, so that a task may have any number of them.
@@ -59,54 +68,79 @@ pub(super) struct Task {
     job: Arc<Job>,
     partition: usize,
     keys: KeyTable,
-    targets: Vec<Target>,
+    /// By the id of their key.
+    targets: HashMap<usize, Target>,
     files: usize,
 }
 
 impl Task {
     /// Gives the number of rows.
-    pub async fn run(job: Arc<Job>, partition: usize, mut batches: Batches) -> Result<usize> {
+    pub async fn run(job: Arc<Job>, partition: usize, batches: Batches) -> Result<usize> {
         let key_types: Vec<_> = job.keys.iter().map(|(_, field)| field.data_type.to_arrow()).collect();
-        let mut task =
-            Self { job: job.clone(), partition, keys: KeyTable::new(&key_types)?, targets: Vec::new(), files: 0 };
-        let failed = |cause: firesteel_types::Error| job.staging.failure(&cause.message());
-        let (budget, mut held, mut rows) = (job.runtime.budget(), Vec::<RecordBatch>::new(), 0);
-        let room = budget.reservation("files being written");
-        while let Some(batch) = batches.try_next().await? {
-            rows += batch.num_rows();
-            held.push(batch);
-            if job.keys.is_empty() || held.iter().map(RecordBatch::num_rows).sum::<usize>() >= DEALT_ROWS {
-                task.write(std::mem::take(&mut held)).map_err(failed)?;
-                room.resize(task.shed(budget.limit() / (8 * job.runtime.cores())).map_err(failed)?);
-            }
+        let mut task = Self {
+            job: job.clone(),
+            partition,
+            keys: KeyTable::new(&key_types)?,
+            targets: HashMap::default(),
+            files: 0,
+        };
+        let mut later = SpoolWriter::new(&job.runtime, OPEN_FILES);
+        let rows = task.write_all(batches, Some(&mut later)).await?;
+        for spool in later.spools.into_iter().filter(|spool| spool.rows > 0) {
+            task.write_all(spool.stream(), None).await?;
         }
-        task.write(held).and_then(|()| task.finish()).map_err(failed)?;
+        // As in Spark, the first partition leaves a file even when it has no rows, to carry the schema.
+        if partition == 0 && rows == 0 && job.keys.is_empty() {
+            task.create(job.staging.new_files())
+                .and_then(|writer| writer.finish())
+                .map_err(|cause| job.failure(&cause))?;
+        }
         Ok(rows)
     }
 
-    fn write(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
-        let batch = match &batches[..] {
-            [] => return Ok(()),
-            [only] => only.clone(),
-            [first, ..] => concat_batches(first.schema_ref(), &batches)?,
-        };
+    async fn write_all(&mut self, batches: Batches, mut later: Option<&mut SpoolWriter>) -> Result<usize> {
+        let job = self.job.clone();
+        let (mut batches, mut rows) = (coalesce(batches, if job.keys.is_empty() { 1 } else { DEALT_ROWS }), 0);
+        let room = job.runtime.budget().reservation("files being written");
+        while let Some(batch) = batches.try_next().await? {
+            if batch.num_rows() > 0 {
+                rows += batch.num_rows();
+                let written =
+                    self.write(&batch, later.as_deref_mut()).and_then(|()| self.shed(job.runtime.worker_bytes()));
+                room.resize(written.map_err(|cause| job.failure(&cause))?);
+            }
+        }
+        let mut writers = self.targets.drain().filter_map(|(_, target)| target.writer);
+        writers.try_for_each(|writer| writer.finish()).map_err(|cause| job.failure(&cause))?;
+        Ok(rows)
+    }
+
+    fn write(&mut self, batch: &RecordBatch, later: Option<&mut SpoolWriter>) -> Result<()> {
         let (keys, mut ids): (Vec<ArrayRef>, _) =
             (self.job.keys.iter().map(|(place, _)| batch.column(*place).clone()).collect(), Vec::new());
         self.keys.intern(&keys, batch.num_rows(), &mut ids)?;
-        let (starts, order) = order_by_group(&ids, self.keys.count());
+        let mut written = self.keys.count();
+        if let Some(later) = later.filter(|_| written > OPEN_FILES) {
+            written = OPEN_FILES;
+            let spool = |id: &u32| if (*id as usize) < OPEN_FILES { u32::MAX } else { id % OPEN_FILES as u32 };
+            later.scatter(batch, &ids.iter().map(spool).collect::<Vec<_>>())?;
+        }
+        let (starts, order) = order_by_group(&ids, written);
         let (mut stored, order) = (batch.project(&self.job.stored)?, UInt32Array::from(order));
         if !ids.is_sorted() {
             stored = take_record_batch(&stored, &order)?;
         }
         for (id, ends) in starts.windows(2).enumerate().filter(|(_, ends)| ends[0] < ends[1]) {
-            if id == self.targets.len() {
-                self.targets.push(Target {
+            let mut target = match self.targets.remove(&id) {
+                Some(target) => target,
+                None => Target {
                     folder: self.folder_for(&keys, order.value(ends[0] as usize) as usize)?,
                     writer: None,
                     rows: 0,
-                });
-            }
-            self.append(id, stored.slice(ends[0] as usize, (ends[1] - ends[0]) as usize))?;
+                },
+            };
+            self.append(&mut target, stored.slice(ends[0] as usize, (ends[1] - ends[0]) as usize))?;
+            self.targets.insert(id, target);
         }
         Ok(())
     }
@@ -134,15 +168,13 @@ impl Task {
         let path = (first..).map(named).find(|path| !path.exists()).unwrap_or_default();
         File::create_new(&path)?;
         self.files += 1;
-        let buffered = if self.files < 256 { 128 << 10 } else { 8 << 10 };
-        job.format.writer(Box::new(BufWriter::with_capacity(buffered, Appended(path))), &job.fields)
+
+        job.format.writer(Box::new(BufWriter::with_capacity(64 << 10, Appended(path))), &job.fields)
     }
 
-    fn append(&mut self, id: usize, mut batch: RecordBatch) -> Result<()> {
+    fn append(&mut self, target: &mut Target, mut batch: RecordBatch) -> Result<()> {
         while batch.num_rows() > 0 {
-            let mut writer =
-                self.targets[id].writer.take().map_or_else(|| self.create(self.targets[id].folder.clone()), Ok)?;
-            let target = &mut self.targets[id];
+            let mut writer = target.writer.take().map_or_else(|| self.create(target.folder.clone()), Ok)?;
             let rows = batch.num_rows().min(self.job.most_rows - target.rows);
             writer.write(&batch.slice(0, rows))?;
             (batch, target.rows) =
@@ -160,7 +192,7 @@ impl Task {
     fn shed(&mut self, most: usize) -> Result<usize> {
         let mut writers: Vec<_> = self
             .targets
-            .iter_mut()
+            .values_mut()
             .filter_map(|target| target.writer.as_mut())
             .map(|writer| (writer.held_bytes(), writer))
             .collect();
@@ -175,13 +207,5 @@ impl Task {
             }
         }
         Ok(held)
-    }
-
-    /// As in Spark, the first partition leaves a file even when it has no rows, to carry the schema.
-    fn finish(mut self) -> Result<()> {
-        if self.partition == 0 && self.files == 0 && self.job.keys.is_empty() {
-            return self.create(self.job.staging.new_files())?.finish();
-        }
-        self.targets.into_iter().filter_map(|target| target.writer).try_for_each(|writer| writer.finish())
     }
 }

@@ -1,7 +1,9 @@
 //! Window functions, evaluated on sorted batches that hold whole partitions, however many and however small.
 
+mod pieces;
+
 use std::cmp::Ordering;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
@@ -9,7 +11,9 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{SortOptions, cast, concat};
 use arrow::datatypes::SchemaRef;
 use firesteel_expr::{ColumnSet, Expr, Frame, Partition, Program, SortKey};
-use firesteel_functions_aggregate::{Aggregate, Groups, WindowFunction, WindowRows, comparable_rows};
+use firesteel_functions_aggregate::{
+    Accumulator, Aggregate, Groups, Outside, WindowFunction, WindowRows, comparable_rows,
+};
 use firesteel_logical::{Bound, Named, WindowCall};
 use firesteel_types::Result;
 use firesteel_types::arrow::batch_of;
@@ -18,12 +22,16 @@ use itertools::Itertools;
 
 use crate::Runtime;
 use crate::aggregate::{accumulator_for, passing_rows};
-use crate::batches::{Batches, batch_bytes, concatenate, emit_sliced, produce, take, take_all};
+use crate::batches::{Batches, Output, batch_bytes, concatenate, emit_sliced, produce, take, take_all};
 use crate::ordering::{changes, options_of};
 use crate::physical::{Physical, schema_for};
+use crate::spool::{Spool, SpoolWriter};
+use pieces::{Carried, Overlap};
 
 /// How many rows of overlapping frames are copied out at a time.
 const FRAME_COPY_ROWS: usize = 1 << 20;
+/// A larger partition is quicker in pieces even when memory is ample.
+const LONG_PARTITION_BYTES: usize = 16 << 20;
 
 struct Window {
     program: Program,
@@ -80,30 +88,74 @@ impl Window {
     fn run(self: Arc<Self>, mut input: Batches, partition: Partition) -> Batches {
         produce(move |mut out| async move {
             let (mut held, room) = (Vec::new(), self.runtime.budget().reservation("a window"));
+            let (mut last_keys, mut long) = (Vec::new(), None::<(SpoolWriter, Overlap)>);
             while let Some(batch) = input.try_next().await? {
-                let rows = batch.num_rows();
-                let keys = arrays(&self.program.frame(batch.columns(), rows, &partition), &self.partition)?;
-                let Some(complete) = changes(&keys, rows)?.set_indices().last().map(|row| row + 1) else {
-                    room.grow(batch_bytes(&batch));
-                    held.push(batch);
-                    continue;
-                };
-                held.push(batch.slice(0, complete));
-                if let Some(whole) =
-                    concatenate(std::mem::replace(&mut held, vec![batch.slice(complete, rows - complete)]))?
-                {
-                    emit_sliced(&mut out, self.evaluate(&whole, &partition)?).await;
+                let (rows, starts) = (batch.num_rows(), self.starts_in(&batch, &mut last_keys, &partition)?);
+                let mut from = 0;
+                if let Some((mut writer, overlap)) = long.take() {
+                    from = starts.as_ref().map_or(rows, |starts| *starts.start());
+                    writer.push(0, &batch.slice(0, from))?;
+                    if starts.is_none() {
+                        long = Some((writer, overlap));
+                        continue;
+                    }
+                    self.in_pieces(Spool::chain(writer.spools), overlap, &partition, &mut out).await?;
                 }
-                room.free();
+                if let Some(starts) = starts {
+                    held.push(batch.slice(from, starts.end() - from));
+                    self.give(std::mem::take(&mut held), &partition, &mut out).await?;
+                    (from, _) = (*starts.end(), room.free());
+                }
+                held.push(batch.slice(from, rows - from));
+                room.grow(batch_bytes(&held[held.len() - 1]));
+                if room.size() > self.runtime.worker_bytes().min(LONG_PARTITION_BYTES)
+                    && let Some(overlap) = Overlap::of(&self.calls)
+                {
+                    room.free();
+                    let (writer, _) = long.insert((SpoolWriter::new(&self.runtime, 1), overlap));
+                    held.drain(..).try_for_each(|batch| writer.push(0, &batch))?;
+                }
             }
-            if let Some(whole) = concatenate(held)? {
-                emit_sliced(&mut out, self.evaluate(&whole, &partition)?).await;
+            match long {
+                Some((writer, overlap)) => {
+                    self.in_pieces(Spool::chain(writer.spools), overlap, &partition, &mut out).await
+                }
+                None => self.give(held, &partition, &mut out).await,
             }
-            Ok(())
         })
     }
 
-    fn evaluate(&self, batch: &RecordBatch, partition: &Partition) -> Result<RecordBatch> {
+    /// The first and the last row at which a partition starts.
+    fn starts_in(
+        &self,
+        batch: &RecordBatch,
+        last_keys: &mut Vec<ArrayRef>,
+        partition: &Partition,
+    ) -> Result<Option<RangeInclusive<usize>>> {
+        let rows = batch.num_rows();
+        let keys = arrays(&self.program.frame(batch.columns(), rows, partition), &self.partition)?;
+        let across = last_keys.iter().zip(&keys).map(|(last, key)| concat(&[last, &key.slice(0, 1)]));
+        let at_first_row = changes(&across.collect::<Result<Vec<_>, _>>()?, 2)?.value(0);
+        *last_keys = keys.iter().map(|key| key.slice(rows - 1, 1)).collect();
+        let within = changes(&keys, rows)?;
+        let mut starts = at_first_row.then_some(0).into_iter().chain(within.set_indices().map(|row| row + 1));
+        Ok(starts.next().map(|first| first..=starts.last().unwrap_or(first)))
+    }
+
+    async fn give(&self, partitions: Vec<RecordBatch>, partition: &Partition, out: &mut Output) -> Result<()> {
+        if let Some(whole) = concatenate(partitions)?.filter(|whole| whole.num_rows() > 0) {
+            emit_sliced(out, self.evaluate(&whole, Outside::default(), &[], partition)?).await;
+        }
+        Ok(())
+    }
+
+    fn evaluate(
+        &self,
+        batch: &RecordBatch,
+        outside: Outside,
+        carried: &[Carried],
+        partition: &Partition,
+    ) -> Result<RecordBatch> {
         let rows = batch.num_rows();
         let frame = self.program.frame(batch.columns(), rows, partition);
         let order = arrays(&frame, self.order.iter().map(|key| &key.expr))?;
@@ -116,17 +168,21 @@ impl Window {
             order: order.first().zip(self.order.first().map(options_of)),
         };
         let mut columns: Vec<ArrayRef> = self.kept.iter().map(|position| batch.column(*position).clone()).collect();
-        for call in &self.calls {
+        for (index, call) in self.calls.iter().enumerate() {
             let frames = || -> Result<Vec<Range<u32>>> {
                 let ends = edges.of(&call.start, false)?.into_iter().zip(edges.of(&call.end, true)?);
                 Ok(ends.map(|(start, end)| start..end.max(start)).collect())
             };
-            columns.push(match WindowFunction::of(&call.call) {
-                Some(function) => {
-                    let window = WindowRows { rows, partitions: &partitions, peers: &peers, frames: &frames };
-                    function.0(&arrays(&frame, call.call.args())?, &window)?
+            columns.push(match (WindowFunction::of(&call.call), carried.get(index)) {
+                (Some(function), _) => {
+                    let window = WindowRows { rows, partitions: &partitions, peers: &peers, outside, frames: &frames };
+                    (function.kernel)(&arrays(&frame, call.call.args())?, &window)?
                 }
-                None => aggregate_frames(call, &frame, frames()?)?,
+                (_, Some(Carried::Result(result))) => Carried::repeated(result, rows)?,
+                (_, Some(Carried::Earlier(earlier))) => {
+                    aggregate_frames(call, &frame, frames()?, Some(earlier.as_ref()))?
+                }
+                _ => aggregate_frames(call, &frame, frames()?, None)?,
             });
         }
         batch_of(&self.schema, columns, rows)
@@ -171,7 +227,12 @@ impl Edges<'_> {
     }
 }
 
-fn aggregate_frames(call: &WindowCall, frame: &Frame, mut frames: Vec<Range<u32>>) -> Result<ArrayRef> {
+fn aggregate_frames(
+    call: &WindowCall,
+    frame: &Frame,
+    mut frames: Vec<Range<u32>>,
+    earlier: Option<&dyn Accumulator>,
+) -> Result<ArrayRef> {
     let args = match &call.filter {
         None => arrays(frame, call.call.args())?,
         Some(filter) => {
@@ -183,7 +244,7 @@ fn aggregate_frames(call: &WindowCall, frame: &Frame, mut frames: Vec<Range<u32>
     };
     let aggregate = Aggregate::of(&call.call)?;
     let start = || accumulator_for(&aggregate, &call.call, false);
-    if let Some(result) = start()?.slide(&args, &frames) {
+    if let Some(result) = earlier.unwrap_or(start()?.as_ref()).slide(&args, &frames) {
         return result;
     }
     let (mut distinct, mut places) = (Vec::<Range<u32>>::new(), Vec::with_capacity(frames.len()));
