@@ -13,9 +13,8 @@ use crate::fold::{Fold, column_of, natives};
 const SUMMABLE: Param = Param::OneOf(&[NUMERIC, Param::YearMonth, Param::DayTime]);
 
 pub(crate) fn definitions() -> Vec<Definition> {
-    let total = |name, doc, mean, or_null| {
-        aggregate(name).doc(doc).takes([SUMMABLE]).bind(move |call| total(call, mean, or_null))
-    };
+    let total =
+        |name, doc, mean, or_null| aggregate(name).doc(doc).arity(1..=1).bind(move |call| total(call, mean, or_null));
     let bitwise =
         |name, doc, combine| aggregate(name).doc(doc).takes([INTEGRAL]).bind(move |call| bits(&call, combine));
     let logical = |name, doc, combine| aggregate(name).doc(doc).takes([BOOLEAN]).bind(move |call| bits(&call, combine));
@@ -107,6 +106,10 @@ impl Fold<1> for CountTrue {
 }
 
 fn total(mut call: Call, mean: bool, or_null: bool) -> Result<Expr> {
+    match call.type_of(0) {
+        DataType::Timestamp => call.cast_argument(0, &DataType::Double)?,
+        _ => call.expect(0, SUMMABLE)?,
+    }
     let input = call.type_of(0).clone();
     let result = match (&input, mean) {
         (DataType::Decimal(precision, scale), false) => decimal::bounded(i32::from(*precision) + 10, (*scale).into()),

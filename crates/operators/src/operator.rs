@@ -1,5 +1,6 @@
 //! The small trait that our operators implement, and the one adapter that makes each a DataFusion plan.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
@@ -18,8 +19,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{Batches, Runtime};
 
-/// How long an operator may keep its thread before cancellation and other queries get a turn.
-const TIME_SLICE: Duration = Duration::from_millis(10);
+/// How long a task may keep its thread before cancellation and other queries get a turn.
+const TIME_SLICE: Duration = Duration::from_millis(2);
+
+thread_local! {
+    static LAST_TURN: Cell<Instant> = Cell::new(Instant::now());
+}
 
 pub(crate) trait Operator: Send + Sync + 'static {
     fn name(&self) -> &'static str;
@@ -95,22 +100,19 @@ impl Drop for Nested {
 impl Step {
     fn run(&self, partition: usize) -> Batches {
         let mut batches = Nested(Some(descend(|| self.operator.clone().run(partition, &self.inputs))));
-        let mut since = None;
+
         stream::poll_fn(move |context| {
             let batches = &mut batches;
             while let Some(running) = &mut batches.0 {
-                if since.get_or_insert_with(Instant::now).elapsed() > TIME_SLICE {
-                    since = None;
+                if LAST_TURN.get().elapsed() > TIME_SLICE {
+                    LAST_TURN.set(Instant::now());
                     context.waker().wake_by_ref();
                     return Poll::Pending;
                 }
                 match descend(|| running.poll_next_unpin(context)) {
                     Poll::Ready(Some(Ok(batch))) if batch.num_rows() == 0 => {}
                     Poll::Ready(None) => batches.0 = None,
-                    Poll::Pending => {
-                        since = None;
-                        return Poll::Pending;
-                    }
+
                     ready => return ready,
                 }
             }

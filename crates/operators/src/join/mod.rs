@@ -30,7 +30,7 @@ use crate::exchange::{buckets_of, scatter};
 use crate::narrow::SMALL_BATCH_ROWS;
 use crate::operator::{Input, Operator};
 use crate::spool::Spool;
-use crate::workers::Once;
+use crate::workers::{Once, step_aside};
 
 /// What a table needs for each row, besides the row.
 const INDEX_BYTES: usize = 40;
@@ -149,6 +149,9 @@ impl HashJoin {
             && matcher.build_report != Report::Nothing
         {
             drop(self.probed.acquire_many(probes as u32).await.map_err(|_| internal!("A join lost its probes."))?);
+            if reports > 1 {
+                step_aside().await;
+            }
             matcher.report_table(table, index * rows / reports..(index + 1) * rows / reports, out).await?;
         }
         Ok(())
