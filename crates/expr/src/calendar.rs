@@ -108,3 +108,8 @@ pub fn time_of_day(hour: i64, minute: i64, second: i64) -> Option<i64> {
 pub fn now() -> i64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
 }
+
+/// Keeps so many digits of the second.
+pub fn truncate_time(nanos: i64, digits: u8) -> i64 {
+    nanos - nanos % 10i64.pow(9u32.saturating_sub(digits.into()))
+}

@@ -207,7 +207,8 @@ impl Call<'_> {
 
     /// A value that is made from the time at which the query begins.
     ///
-    /// A DataFrame may run long after it is analyzed, so the optimizer puts that run's time in place of [`QUERY_START`].
+    /// A DataFrame may run long after it is analyzed, so the optimizer
+    /// puts that run's time in place of [`QUERY_START`].
     pub fn of_clock(&self, result: DataType, value: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Expr {
         let now = self.now;
         let start = Function::new(QUERY_START, (), Kernel::values(DataType::Long, move |_| Ok(Value::Int(now))))
@@ -301,7 +302,7 @@ impl Call<'_> {
 }
 
 impl Expr {
-    /// The same value. Next to a decimal, an integer that was cast keeps all its type's digits, where a literal would not.
+    /// The same value, for a cast: next to a decimal it keeps all its type's digits, where a literal would not.
     #[must_use]
     pub fn unlike_literal(self) -> Self {
         if matches!(self.as_literal(), Some(Value::Int(_))) && self.data_type().is_integral() {

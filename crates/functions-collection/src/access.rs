@@ -136,7 +136,7 @@ fn element(fails: bool, mut call: Call, origin: Origin) -> Result<Expr> {
                 None if fails => Err(error!(
                     IndexOutOfBounds,
                     if origin == Origin::Zero { "INVALID_ARRAY_INDEX" } else { "INVALID_ARRAY_INDEX_IN_ELEMENT_AT" },
-                    "The index {index} is outside an array of {} elements. Use `get` or `try_element_at` to get NULL instead.",
+                    "The index {index} is outside an array of {} elements. `try_element_at` gives NULL instead.",
                     range.len()
                 )),
                 position => Ok(position.map(|position| range.start + position)),
@@ -169,12 +169,12 @@ fn map_value(mut call: Call) -> Result<Expr> {
 fn look_up(maps: &Vector, wanted: &Vector, rows: usize, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     let operand = Operand::new(maps)?;
     let (keys, wanted_keys) = (Keys::of(&operand.lists.items)?, Keys::of(&wanted.array)?);
-    let table: Option<HashMap<&[u8], usize>> =
+    let table: Option<HashMap<_, usize>> =
         maps.constant.then(|| operand.range(0).rev().map(|at| (keys.at(at), at)).collect());
     pick_one(&operand.lists.values, rows, nulls, |row| {
         let key = wanted_keys.at(wanted.index(row));
         Ok(table
             .as_ref()
-            .map_or_else(|| operand.range(row).find(|at| keys.at(*at) == key), |table| table.get(key).copied()))
+            .map_or_else(|| operand.range(row).find(|at| keys.at(*at) == key), |table| table.get(&key).copied()))
     })
 }

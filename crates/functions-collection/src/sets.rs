@@ -1,6 +1,6 @@
 //! Searches arrays, and treats them as sets. Results keep the order of first appearance.
 
-use firesteel_expr::kernel::{Keys, collect};
+use firesteel_expr::kernel::{Key, Keys, collect};
 use firesteel_expr::prelude::*;
 use firesteel_expr::{Widening, common_type};
 use foldhash::HashSet;
@@ -8,9 +8,46 @@ use foldhash::HashSet;
 use crate::picks::{Choice, Operand, null_test, pool};
 use crate::{element_of, unify_with_elements};
 
-/// Empties a set in time that does not depend on how large it once was.
-pub(crate) fn renew<T>(set: &mut HashSet<T>) {
-    if set.capacity() > 256 { *set = HashSet::default() } else { set.clear() }
+/// Up to this many keys, searching a list is faster than hashing.
+const FEW: usize = 16;
+
+/// The keys met in one row.
+#[derive(Default)]
+struct Seen<'a> {
+    few: Vec<Key<'a>>,
+    more: HashSet<Key<'a>>,
+}
+
+impl<'a> Seen<'a> {
+    fn clear(&mut self) {
+        self.few.clear();
+        if self.more.capacity() > 0 {
+            self.more = HashSet::default();
+        }
+    }
+
+    #[inline]
+    fn contains(&self, key: Key<'a>) -> bool {
+        self.few.contains(&key) || (!self.more.is_empty() && self.more.contains(&key))
+    }
+
+    /// Whether the key is new.
+    #[inline]
+    fn insert(&mut self, key: Key<'a>) -> bool {
+        match self.few.contains(&key) {
+            true => false,
+            false if self.few.len() == FEW => self.more.insert(key),
+            false => {
+                self.few.push(key);
+                true
+            }
+        }
+    }
+
+    fn refill(&mut self, keys: impl Iterator<Item = Key<'a>>) {
+        self.clear();
+        keys.for_each(|key| _ = self.insert(key));
+    }
 }
 
 /// The arrays of the first argument, and a test of whether an item equals the second.
@@ -26,7 +63,7 @@ impl<'a> Search<'a> {
         Ok(Self { items: Keys::of(&arrays.lists.items)?, arrays, wanted: (Keys::of(&wanted.array)?, wanted) })
     }
 
-    fn wanted(&self, row: usize) -> &[u8] {
+    fn wanted(&self, row: usize) -> Key<'_> {
         self.wanted.0.at(self.wanted.1.index(row))
     }
 
@@ -132,17 +169,15 @@ fn distinct(in_second: Option<bool>) -> Kernel {
     Kernel::rows(move |arguments| {
         let (operands, items) = pool(arguments.vectors)?;
         let keys = Keys::of(&items)?;
-        let mut seen = HashSet::default();
+        let (mut seen, mut second) = (Seen::default(), Seen::default());
+        let sources = &operands[..if in_second.is_some() { 1 } else { operands.len() }];
         let choice = Choice::of(arguments.rows, arguments.nulls(), |row, picks| {
-            renew(&mut seen);
+            seen.clear();
             if in_second.is_some() {
-                seen.extend(operands[1].range(row).map(|at| keys.at(at)));
+                second.refill(operands[1].range(row).map(|at| keys.at(at)));
             }
-            let sources = &operands[..if in_second.is_some() { 1 } else { operands.len() }];
-            let candidates = sources.iter().flat_map(|operand| operand.range(row));
-            picks.extend(candidates.filter(|at| {
-                if in_second == Some(true) { seen.remove(keys.at(*at)) } else { seen.insert(keys.at(*at)) }
-            }));
+            let mut is_kept = |key| in_second.is_none_or(|wanted| second.contains(key) == wanted) && seen.insert(key);
+            sources.iter().for_each(|operand| picks.extend(operand.range(row).filter(|at| is_kept(keys.at(*at)))));
             Ok(())
         });
         choice?.arrays(&items)
@@ -152,11 +187,10 @@ fn distinct(in_second: Option<bool>) -> Kernel {
 fn overlap(arguments: &Arguments) -> Result<ArrayRef> {
     let (operands, items) = pool(arguments.vectors)?;
     let (keys, is_null) = (Keys::of(&items)?, null_test(&items));
-    let mut seen = HashSet::default();
+    let mut seen = Seen::default();
     collect(arguments.rows, None, arguments.nulls(), |row| {
         let (left, right) = (operands[0].range(row), operands[1].range(row));
-        renew(&mut seen);
-        seen.extend(left.clone().filter(|at| !is_null(*at)).map(|at| keys.at(at)));
+        seen.refill(left.clone().filter(|at| !is_null(*at)).map(|at| keys.at(at)));
         let found = right.clone().any(|at| seen.contains(keys.at(at)));
         Ok((found || left.is_empty() || right.is_empty() || !left.chain(right).any(&is_null)).then_some(found))
     })

@@ -74,6 +74,9 @@ fn make_timestamp(mut call: Call, result: DataType, ansi: bool) -> Result<Expr> 
     if from_date && !matches!(call.type_of(0), DataType::Date | DataType::Null) {
         return Err(call.wrong_type(0, "DATE"));
     }
+    if from_date && *call.type_of(1) == DataType::String {
+        return Err(call.wrong_type(1, "TIME"));
+    }
     call.expect_all(if from_date { &[DATE, TIME, STRING] } else { &[INT, INT, INT, INT, INT, NUMERIC, STRING] })?;
     let zone = call.args.split_off(count).pop().unwrap_or_else(|| Expr::literal(call.settings.zone.name()));
     let kernel = if from_date {

@@ -25,14 +25,16 @@ fn parser(name: &'static str, fails: bool) -> Definition {
         let checked = move |text: &str, nanos: Option<i64>| {
             null_unless(
                 fails,
-                nanos.ok_or_else(|| error!(DateTime, "CANNOT_PARSE_TIME", "'{text}' is no time of that form.")),
+                nanos
+                    .map(|nanos| nanos / 1000 * 1000)
+                    .ok_or_else(|| error!(DateTime, "CANNOT_PARSE_TIME", "'{text}' is no time of that form.")),
             )
         };
         let patterns = call.prepared(1, |pattern| Pattern::for_parsing(pattern, false));
         Ok(match call.args.len() {
             1 => kernel!(|text: &str| checked(text, parse_time(text))?),
             _ => kernel!(|text: &str, pattern: &str| {
-                checked(text, patterns.get(pattern)?.parse(text).map(|moment| moment.nanos_of_day / 1000 * 1000))?
+                checked(text, patterns.get(pattern)?.parse(text).map(|moment| moment.nanos_of_day))?
             }),
         })
     })

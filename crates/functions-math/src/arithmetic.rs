@@ -285,7 +285,9 @@ fn change_sign(call: &Call, all: bool) -> Expr {
             _ => value.wrapping_neg(),
         }),
         _ => for_integer!(data_type, T => kernel!(|value: T| match value {
-            T::MIN if is_interval => bail!(Arithmetic, "INTERVAL_ARITHMETIC_OVERFLOW.WITHOUT_SUGGESTION", "The interval is too long for `{name}`."),
+            T::MIN if is_interval => {
+                bail!(Arithmetic, "INTERVAL_ARITHMETIC_OVERFLOW.WITHOUT_SUGGESTION", "The interval is too long.")
+            }
             T::MIN if checked => return Err(overflow(format_args!("{name}({value})"))),
             _ if all => value.wrapping_neg(),
             _ => value.wrapping_abs(),

@@ -35,16 +35,27 @@ fn shift(
     })
 }
 
+fn bit_at(data_type: &DataType) -> Kernel {
+    let missing =
+        |position| error!(IllegalArgument, "INVALID_PARAMETER_VALUE.BIT_POSITION_RANGE", "There is no bit {position}.");
+    for_integer!(data_type, T => kernel!(|value: T, position: i32| {
+        i8::from(value.checked_shr(position as u32).ok_or_else(|| missing(position))? & 1 == 1)
+    }))
+}
+
 pub(crate) fn definitions() -> Vec<Definition> {
     vec![
         bitwise("&", "The bits that both integers have.", |kind| for_integer!(kind, T => total(|a: T, b: T| a & b))),
         bitwise("|", "The bits that either integer has.", |kind| for_integer!(kind, T => total(|a: T, b: T| a | b))),
         bitwise("^", "The bits that just one integer has.", |kind| for_integer!(kind, T => total(|a: T, b: T| a ^ b))),
-        scalar("~").doc("Flips every bit.").title(|_, args| format!("~{}", args.join(", "))).takes([INTEGRAL]).bind(|call| {
-            Ok(call.strict(call.type_of(0).clone(), for_integer!(call.type_of(0), T => kernel!(|value: T| !value))))
-        }),
+        scalar("~").doc("Flips every bit.").title(|_, args| format!("~{}", args.join(", "))).takes([INTEGRAL]).bind(
+            |call| {
+                Ok(call.strict(call.type_of(0).clone(), for_integer!(call.type_of(0), T => kernel!(|value: T| !value))))
+            },
+        ),
         shift("shiftleft", &["<<"], i32::wrapping_shl, i64::wrapping_shl).doc("Shifts the bits to the left."),
-        shift("shiftright", &[">>"], i32::wrapping_shr, i64::wrapping_shr).doc("Shifts the bits to the right, keeping the sign."),
+        shift("shiftright", &[">>"], i32::wrapping_shr, i64::wrapping_shr)
+            .doc("Shifts the bits to the right, keeping the sign."),
         shift(
             "shiftrightunsigned",
             &[">>>"],
@@ -64,20 +75,19 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .doc("The bit at a position, counted from the right and from zero.")
             .takes([INTEGRAL, INT])
             .returns(DataType::Byte)
-            .prepare(|call| {
-                Ok(for_integer!(call.type_of(0), T => kernel!(|value: T, position: i32| match value.checked_shr(position as u32) {
-                    Some(shifted) => i8::from(shifted & 1 == 1),
-                    None => bail!(IllegalArgument, "INVALID_PARAMETER_VALUE.BIT_POSITION_RANGE", "There is no bit {position}."),
-                })))
-            }),
-        scalar("bitmap_bit_position").doc("A number's place in its bitmap.").takes([LONG]).returns(LONG).kernel(kernel!(
-            |value: i64| if value > 0 { value - 1 } else { value.wrapping_neg() } % BITS_PER_BUCKET
-        )),
-        scalar("bitmap_bucket_number").doc("The bitmap that a number belongs to.").takes([LONG]).returns(LONG).kernel(kernel!(
-            |value: i64| if value > 0 { 1 + (value - 1) / BITS_PER_BUCKET } else { value / BITS_PER_BUCKET }
-        )),
-        scalar("bitmap_count").doc("The number of bits that are set in a bitmap.").takes([BINARY]).returns(LONG).kernel(kernel!(
-            |bitmap: &[u8]| bitmap.iter().map(|byte| i64::from(byte.count_ones())).sum::<i64>()
-        )),
+            .prepare(|call| Ok(bit_at(call.type_of(0)))),
+        scalar("bitmap_bit_position")
+            .doc("A number's place in its bitmap.")
+            .takes([LONG])
+            .returns(LONG)
+            .kernel(kernel!(|value: i64| if value > 0 { value - 1 } else { value.wrapping_neg() } % BITS_PER_BUCKET)),
+        scalar("bitmap_bucket_number").doc("The bitmap that a number belongs to.").takes([LONG]).returns(LONG).kernel(
+            kernel!(|value: i64| if value > 0 { 1 + (value - 1) / BITS_PER_BUCKET } else { value / BITS_PER_BUCKET }),
+        ),
+        scalar("bitmap_count")
+            .doc("The number of bits that are set in a bitmap.")
+            .takes([BINARY])
+            .returns(LONG)
+            .kernel(kernel!(|bitmap: &[u8]| bitmap.iter().map(|byte| i64::from(byte.count_ones())).sum::<i64>())),
     ]
 }

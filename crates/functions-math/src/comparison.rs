@@ -137,7 +137,7 @@ fn compare(arguments: &Arguments, test: Test) -> Result<BooleanArray> {
             let holds =
                 [Ordering::is_eq, Ordering::is_lt, Ordering::is_le, Ordering::is_gt, Ordering::is_ge][test as usize];
             let (a, b) = (Keys::of(&left.array)?, Keys::of(&right.array)?);
-            BooleanBuffer::collect_bool(arguments.rows, |row| holds(a.at(left.index(row)).cmp(b.at(right.index(row)))))
+            BooleanBuffer::collect_bool(arguments.rows, |row| holds(a.at(left.index(row)).cmp(&b.at(right.index(row)))))
         }
         _ => return Ok([cmp::eq, cmp::lt, cmp::lt_eq, cmp::gt, cmp::gt_eq][test as usize](left, right)?),
     };

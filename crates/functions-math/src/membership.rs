@@ -77,6 +77,8 @@ fn fixed_width_finder<T: Native + Hash + Eq>(members: &ArrayRef) -> Result<Finde
 fn finder(members: &ArrayRef) -> Result<Finder> {
     let arrow_type = members.data_type();
     match (arrow_type.primitive_width().filter(|_| !arrow_type.is_floating()), members.as_string_view_opt()) {
+        (Some(1), _) => fixed_width_finder::<i8>(members),
+        (Some(2), _) => fixed_width_finder::<i16>(members),
         (Some(4), _) => fixed_width_finder::<i32>(members),
         (Some(8), _) => fixed_width_finder::<i64>(members),
         (Some(16), _) => fixed_width_finder::<i128>(members),
@@ -97,7 +99,7 @@ fn finder(members: &ArrayRef) -> Result<Finder> {
             let members: HashSet<Vec<u8>> = (0..members.len()).map(|index| keys.at(index).to_vec()).collect();
             Ok(Box::new(move |values| {
                 let keys = Keys::of(values)?;
-                Ok(BooleanBuffer::collect_bool(values.len(), |row| members.contains(keys.at(row))))
+                Ok(BooleanBuffer::collect_bool(values.len(), |row| members.contains(&keys.at(row).to_vec())))
             }))
         }
     }

@@ -32,14 +32,6 @@ fn power(base: f64, exponent: f64) -> f64 {
     }
 }
 
-fn asinh(x: f64) -> f64 {
-    match x.abs() {
-        0.0 => x,
-        huge @ 1e154.. => x.signum() * (libm::log(huge) + consts::LN_2),
-        _ => libm::log(x + (x * x + 1.0).sqrt()),
-    }
-}
-
 pub(crate) fn definitions() -> Vec<Definition> {
     vec![
         real("acos", "ACOS", "The inverse cosine, in radians.", libm::acos),
@@ -49,7 +41,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             _ => libm::log(x + (x * x - 1.0).sqrt()),
         }),
         real("asin", "ASIN", "The inverse sine, in radians.", libm::asin),
-        real("asinh", "ASINH", "The inverse hyperbolic sine.", asinh),
+        real("asinh", "ASINH", "The inverse hyperbolic sine.", libm::asinh),
         real("atan", "ATAN", "The inverse tangent, in radians.", libm::atan),
         real("atanh", "ATANH", "The inverse hyperbolic tangent.", |x| 0.5 * (libm::log1p(x) - libm::log1p(-x))),
         real("cbrt", "CBRT", "The cube root.", libm::cbrt),

@@ -82,7 +82,9 @@ fn round(call: &Call, mode: Mode) -> Result<Expr> {
         _ => for_integer!(result, T => kernel!(|value: T, _digits: i32| {
             let dropped = (-digits).max(0);
             match decimal::shift(drop_digits(value.into(), dropped, mode), dropped).unwrap_or(0) {
-                rounded if ansi && T::try_from(rounded).is_err() => return Err(overflow(format_args!("Rounding {value}"))),
+                rounded if ansi && T::try_from(rounded).is_err() => {
+                    return Err(overflow(format_args!("Rounding {value}")));
+                }
                 rounded => rounded as T,
             }
         })),

@@ -54,12 +54,15 @@ impl Charset {
             Self::Wide(_, order) => {
                 let units =
                     (order.is_none() && !text.is_empty()).then_some(0xFEFF).into_iter().chain(text.encode_utf16());
-                (
-                    units
-                        .flat_map(if order == Some(Order::Little) { u16::to_le_bytes } else { u16::to_be_bytes })
-                        .collect(),
-                    false,
-                )
+                let mut bytes = Vec::with_capacity(2 * text.len() + 2);
+                units.for_each(|unit| {
+                    bytes.extend_from_slice(&if order == Some(Order::Little) {
+                        unit.to_le_bytes()
+                    } else {
+                        unit.to_be_bytes()
+                    })
+                });
+                (bytes, false)
             }
             Self::Other(encoding) => match encoding.encode(text) {
                 (bytes, _, false) => (bytes.into(), false),
@@ -131,12 +134,17 @@ pub(crate) fn definitions() -> Vec<Definition> {
         scalar(name).doc(doc).takes([STRING_OR_BINARY]).returns(result).nullable().kernel(kernel)
     };
     vec![
-        scalar("encode").doc("A string's bytes in a character set.").takes([STRING, STRING]).returns(BINARY).nullable().prepare(|call| {
-            let (charsets, may_replace) = charsets(call);
-            Ok(kernel!(|text: &str, name: &str| checked(charsets.get(name)?.encode(text), may_replace, name)?))
-        }),
+        scalar("encode")
+            .doc("A string's bytes in a character set.")
+            .takes([STRING, STRING])
+            .returns(BINARY)
+            .nullable()
+            .prepare(|call| {
+                let (charsets, may_replace) = charsets(call);
+                Ok(kernel!(|text: &str, name: &str| checked(charsets.get(name)?.encode(text), may_replace, name)?))
+            }),
         scalar("decode")
-            .doc("The string that bytes spell in a character set; or, with more arguments, the result paired with a value.")
+            .doc("Reads bytes in a character set; with more arguments, picks the result paired with a value.")
             .arity(2..=usize::MAX)
             .bind(|mut call| {
                 if call.args.len() > 2 {
@@ -144,15 +152,38 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 }
                 call.expect_all(&[BINARY, STRING])?;
                 let (charsets, may_replace) = charsets(&call);
-                let kernel = kernel!(|bytes: &[u8], name: &str| checked(charsets.get(name)?.decode(bytes), may_replace, name)?);
+                let kernel =
+                    kernel!(|bytes: &[u8], name: &str| checked(charsets.get(name)?.decode(bytes), may_replace, name)?);
                 Ok(call.strict(STRING, kernel).with_nullable(true))
             }),
-        of_bytes("is_valid_utf8", "Whether bytes are valid UTF-8.", BOOLEAN, kernel!(|bytes: &[u8]| str::from_utf8(bytes).is_ok())),
-        of_bytes("make_valid_utf8", "A string with U+FFFD for bytes that are not valid UTF-8.", STRING, kernel!(|bytes: &[u8]| String::from_utf8_lossy(bytes))),
-        of_bytes("try_validate_utf8", "The string if it is valid UTF-8, and else null.", STRING, kernel!(|bytes: &[u8]| str::from_utf8(bytes).ok())),
-        of_bytes("validate_utf8", "The string if it is valid UTF-8, and else an error.", STRING, kernel!(|bytes: &[u8]| {
-            str::from_utf8(bytes).map_err(|_| error!(IllegalArgument, "INVALID_UTF8_STRING", "'{}' is not valid UTF-8.", bytes.escape_ascii()))?
-        })),
+        of_bytes(
+            "is_valid_utf8",
+            "Whether bytes are valid UTF-8.",
+            BOOLEAN,
+            kernel!(|bytes: &[u8]| str::from_utf8(bytes).is_ok()),
+        ),
+        of_bytes(
+            "make_valid_utf8",
+            "A string with U+FFFD for bytes that are not valid UTF-8.",
+            STRING,
+            kernel!(|bytes: &[u8]| String::from_utf8_lossy(bytes)),
+        ),
+        of_bytes(
+            "try_validate_utf8",
+            "The string if it is valid UTF-8, and else null.",
+            STRING,
+            kernel!(|bytes: &[u8]| str::from_utf8(bytes).ok()),
+        ),
+        of_bytes(
+            "validate_utf8",
+            "The string if it is valid UTF-8, and else an error.",
+            STRING,
+            kernel!(|bytes: &[u8]| {
+                str::from_utf8(bytes).map_err(|_| {
+                    error!(IllegalArgument, "INVALID_UTF8_STRING", "'{}' is not valid UTF-8.", bytes.escape_ascii())
+                })?
+            }),
+        ),
     ]
 }
 

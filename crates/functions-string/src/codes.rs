@@ -18,7 +18,12 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .prepare(|call| {
                 Ok(match call.type_of(0) {
                     DataType::Long => writer!(|out: &mut String, number: i64| write_radix(number as u64, 16, out)),
-                    _ => kernel!(|bytes: &[u8]| hex::encode_upper(bytes)),
+                    _ => writer!(|out: &mut String, bytes: &[u8]| {
+                        bytes
+                            .iter()
+                            .flat_map(|byte| [byte >> 4, byte & 15])
+                            .for_each(|nibble| out.push(b"0123456789ABCDEF"[usize::from(nibble)].into()))
+                    }),
                 })
             }),
         scalar("bin")

@@ -83,6 +83,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .doc("Replaces capitals, small letters, digits and other characters, each kind by its own character.")
             .parameters(&["str", "upperChar", "lowerChar", "digitChar", "otherChar"])
             .takes([STRING; 5])
+            .exact()
             .defaults(["X".into(), "x".into(), "n".into(), Literal::null(DataType::String)])
             .bind(mask),
         scalar("luhn_check")
@@ -170,7 +171,8 @@ fn sentences(text: &str) -> Value {
         let joins = |test: fn(char) -> bool| text[..at].ends_with(test) && after.starts_with(test);
         let inside =
             ("'-_.".contains(c) && joins(char::is_alphabetic)) || ("',.".contains(c) && joins(char::is_numeric));
-        if c.is_alphanumeric() || inside {
+        let is_accent = ('\u{300}'..='\u{36F}').contains(&c) && start.is_some();
+        if c.is_alphanumeric() || is_accent || inside {
             start.get_or_insert(at);
             continue;
         }

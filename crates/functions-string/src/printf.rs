@@ -171,7 +171,7 @@ fn fill_in(format: &str, values: &[Value], types: &[DataType]) -> Result<String>
     let invalid = || {
         error!(IllegalArgument, "INVALID_PARAMETER_VALUE.FORMAT", "The format '{format}' does not fit its arguments.")
     };
-    let (mut out, mut rest, mut next, mut last) = (String::new(), format, 0, 0);
+    let (mut out, mut rest, mut next, mut last) = (String::with_capacity(4 * format.len()), format, 0, 0);
     while let Some((before, after)) = rest.split_once('%') {
         out.push_str(before);
         let (digits, after_digits) = split_while(after, |c| c.is_ascii_digit());
@@ -179,7 +179,7 @@ fn fill_in(format: &str, values: &[Value], types: &[DataType]) -> Result<String>
         if index == Some(0) {
             bail!(Analysis, "INVALID_PARAMETER_VALUE.ZERO_INDEX", "The arguments of a format count from 1$.");
         }
-        let (flags, after) = split_while(after, |c| "-#+ 0,(<".contains(c));
+        let (flags, after) = split_while(after, |c| matches!(c, '-' | '#' | '+' | ' ' | '0' | ',' | '(' | '<'));
         let (width, after) = split_while(after, |c| c.is_ascii_digit());
         let (precision, after) =
             after.strip_prefix('.').map_or(("", after), |after| split_while(after, |c| c.is_ascii_digit()));
@@ -195,8 +195,9 @@ fn fill_in(format: &str, values: &[Value], types: &[DataType]) -> Result<String>
         let specifier = Specifier { flags, width: check_length(width.parse().unwrap_or(0))?, precision, conversion };
         let text = values.get(last).and_then(|value| specifier.convert(value, &types[last])).ok_or_else(invalid)?;
         let text = if conversion.is_uppercase() { text.to_uppercase() } else { text };
-        let padding = " ".repeat(specifier.width.saturating_sub(char_count(&text)));
-        out.extend(if flags.contains('-') { [text, padding] } else { [padding, text] });
+        let start = out.len();
+        out.extend(std::iter::repeat_n(' ', specifier.width.saturating_sub(char_count(&text))));
+        out.insert_str(if flags.contains('-') { start } else { out.len() }, &text);
     }
     Ok(out + rest)
 }
@@ -212,6 +213,8 @@ impl Specifier<'_> {
         let radix_mark = |mark| if self.flags.contains('#') { mark } else { "" };
         let (places, text) = (self.precision.unwrap_or(6), plain(value, data_type));
         let magnitude = match (self.conversion.to_ascii_lowercase(), value) {
+            ('s', Value::String(text)) if self.precision.is_none() => return Some(text.to_string()),
+            ('d', Value::Int(int)) if !self.flags.contains(',') => int.unsigned_abs().to_string(),
             ('b', _) => return Some(value.as_bool().unwrap_or(!value.is_null()).to_string()),
             ('s', _) | (_, Value::Null) => {
                 return shown().map(|text| text[..byte_offset(&text, self.precision.unwrap_or(usize::MAX))].into());
@@ -254,6 +257,6 @@ impl Specifier<'_> {
         } else {
             0
         };
-        format!("{before}{}{digits}{after}", "0".repeat(missing))
+        [before, &"0".repeat(missing), digits, after].concat()
     }
 }

@@ -27,20 +27,24 @@ fn containment(name: &'static str, before: bool, after: bool, test: fn(&[u8], &[
 
 pub(crate) fn definitions() -> Vec<Definition> {
     vec![
-        containment("contains", true, true, |text, part| memmem::find(text, part).is_some()).doc("Whether the first holds the second."),
+        containment("contains", true, true, |text, part| memmem::find(text, part).is_some())
+            .doc("Whether the first holds the second."),
         containment("startswith", false, true, <[u8]>::starts_with).doc("Whether the first starts with the second."),
         containment("endswith", true, false, <[u8]>::ends_with).doc("Whether the first ends with the second."),
         scalar("instr")
-            .doc("Where the second string is in the first, or 0. It may search from a position, and for a later occurrence.")
+            .doc("Where the second string is in the first, or 0. A start and an occurrence may be given.")
             .title(|name, args| format!("{name}({}{})", args.join(", "), if args.len() == 3 { ", 1" } else { "" }))
             .takes([STRING, STRING, INT, INT])
             .optional(2)
             .bind(|mut call| {
                 call.args.resize(4, Expr::literal(1));
-                Ok(call.strict(INT, kernel!(|text: &str, part: &str, start: i32, occurrence: i32| match occurrence {
-                    1.. => position(text, part, start, occurrence as usize - 1),
-                    _ => bail!(Runtime, "INVALID_PARAMETER_VALUE.OCCURRENCE", "The occurrence of `instr` must be positive."),
-                })))
+                Ok(call.strict(
+                    INT,
+                    kernel!(|text: &str, part: &str, start: i32, occurrence: i32| match occurrence {
+                        1.. => position(text, part, start, occurrence as usize - 1),
+                        _ => bail!(Runtime, "INVALID_PARAMETER_VALUE.OCCURRENCE", "Occurrences count from 1."),
+                    }),
+                ))
             }),
         scalar("locate")
             .aliases(&["position"])
@@ -50,7 +54,8 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .bind(|call| {
                 let kernel = kernel!(|part: Option<&str>, text: Option<&str>, start: Option<i32>| match start {
                     None => Some(0),
-                    Some(start) => text.zip(part).map(|(text, part)| if start < 1 { 0 } else { position(text, part, start, 0) }),
+                    Some(start) =>
+                        text.zip(part).map(|(text, part)| if start < 1 { 0 } else { position(text, part, start, 0) }),
                 });
                 Ok(call.lenient(INT, call.args[..2].iter().any(Expr::nullable), kernel))
             }),
@@ -58,24 +63,35 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .doc("Where a string is in a list with commas, or 0.")
             .takes([STRING, STRING])
             .returns(INT)
-            .kernel(kernel!(|word: &str, list: &str| list.split(',').position(|member| member == word).map_or(0, |at| at as i32 + 1))),
+            .kernel(kernel!(|word: &str, list: &str| list
+                .split(',')
+                .position(|member| member == word)
+                .map_or(0, |at| at as i32 + 1))),
         scalar("levenshtein")
             .doc("How many edits turn one string into another, or -1 if more than a threshold.")
             .takes([STRING, STRING, INT])
             .optional(1)
             .bind(|mut call| {
                 call.args.resize(3, Expr::literal(i32::MAX));
-                Ok(call.strict(INT, Kernel::rows(|arguments| {
-                    let mut costs = Vec::new();
-                    each_row!(arguments, |a: &str, b: &str, most: i32| Some(edits(a, b, &mut costs)).filter(|count| *count <= most).unwrap_or(-1))
-                })))
+                Ok(call.strict(
+                    INT,
+                    Kernel::rows(|arguments| {
+                        let mut costs = Vec::new();
+                        each_row!(arguments, |a: &str, b: &str, most: i32| Some(edits(a, b, &mut costs))
+                            .filter(|count| *count <= most)
+                            .unwrap_or(-1))
+                    }),
+                ))
             }),
         scalar("jaro_winkler_similarity")
             .doc("How alike two strings are, from 0 to 1.")
             .takes([STRING, STRING])
             .returns(DOUBLE)
             .nullable()
-            .kernel(kernel!(|a: &str, b: &str| jaro_winkler(&a.chars().collect::<Vec<_>>(), &b.chars().collect::<Vec<_>>()))),
+            .kernel(kernel!(|a: &str, b: &str| jaro_winkler(
+                &a.chars().collect::<Vec<_>>(),
+                &b.chars().collect::<Vec<_>>()
+            ))),
     ]
 }
 

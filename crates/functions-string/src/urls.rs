@@ -87,7 +87,7 @@ impl<'a> Url<'a> {
 }
 
 fn parser(name: &'static str, may_fail: bool) -> Definition {
-    scalar(name).takes([STRING; 3]).optional(1).returns(STRING).nullable().prepare(move |call| {
+    scalar(name).takes([STRING; 3]).exact().optional(1).returns(STRING).nullable().prepare(move |call| {
         let fails = may_fail && call.settings.ansi;
         let invalid = move |text: &str| match fails {
             true => bail!(

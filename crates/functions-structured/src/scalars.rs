@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use firesteel_expr::calendar::MICROS_PER_DAY;
+use firesteel_expr::calendar::{self, MICROS_PER_DAY};
 use firesteel_expr::kernel::natives;
 use firesteel_expr::pattern::{Pattern, is_lenient};
 use firesteel_expr::prelude::*;
@@ -118,9 +118,9 @@ impl Scalars {
                     })
                 },
             ),
-            DataType::Time(_) => {
-                self.by_pattern(3, |pattern| Some(pattern.parse(text)?.nanos_of_day), || text::parse_time(text))
-            }
+            DataType::Time(digits) => self
+                .by_pattern(3, |pattern| Some(pattern.parse(text)?.nanos_of_day), || text::parse_time(text))
+                .map(|nanos| calendar::truncate_time(nanos, *digits)),
             _ => text::parse_interval(text, data_type).ok(),
         }
     }

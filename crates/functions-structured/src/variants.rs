@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use firesteel_expr::kernel::{Prepared, Reader};
 use firesteel_expr::prelude::*;
-use firesteel_expr::variant::{MAX_DEPTH, Variant, View, from_variants, to_variants};
+use firesteel_expr::variant::{MAX_DEPTH, Variant, View, Writer, from_variants, to_variants};
 use firesteel_expr::{CastMode, can_cast};
 use firesteel_types::{descend, quote_if_needed};
 
@@ -106,20 +106,23 @@ pub(crate) fn definitions() -> Vec<Definition> {
 }
 
 fn decode(value: &Value) -> Result<Variant> {
-    Variant::of(value, &DataType::Variant)
+    View::of(value).decode()
 }
 
 fn parser(name: &'static str, fails: bool) -> Definition {
     scalar(name).takes([STRING]).exact().bind(move |call| {
-        let parsed = call.by_value(VARIANT, move |row| {
-            let text = row[0].as_str().unwrap_or_default();
-            let mut scanner = Scanner::new(text, Syntax::default());
-            match scanner.token().and_then(|token| parse_variant(&mut scanner, token)) {
-                None if fails => Err(malformed(text)),
-                variant => Ok(variant.map_or(Value::Null, |variant| variant.encode())),
-            }
+        let kernel = Kernel::unary(move |array| {
+            let texts = array.as_string_view();
+            Writer::collect(texts.len(), |row, writer| {
+                let mut scanner = Scanner::new(texts.value(row), Syntax::default());
+                match scanner.token().and_then(|token| parse_variant(&mut scanner, token, writer)) {
+                    _ if texts.is_null(row) => Ok(false),
+                    None if fails => Err(malformed(texts.value(row))),
+                    parsed => Ok(parsed.is_some()),
+                }
+            })
         });
-        Ok(parsed.with_nullable(!fails || call.any_nullable()))
+        Ok(call.strict(VARIANT, kernel).with_nullable(!fails || call.any_nullable()))
     })
 }
 

@@ -32,8 +32,8 @@ const DIFFERENCES: &str = r"
 | `format_number` | A pattern with an exponent, a quote, a currency sign or a negative part is refused. |
 | `sentences` | It follows English punctuation, whatever the language. |
 | XPath | The abbreviated syntax of XPath 1.0. Named axes, and documents with a DTD, are refused. |
-| `to_xml`, `to_csv` | `to_xml` refuses maps. In `to_csv`, a null inside an array, a map or a struct is written `NULL`. |
-| `TIME` | It holds microseconds, and needs no `spark.sql.timeType.enabled`. |
+| `to_xml`, `to_csv` | `to_xml` refuses maps. `to_csv` writes a null inside a nested value as `NULL`. |
+| `TIME` | It needs no `spark.sql.timeType.enabled`. |
 | Arguments that fail | `f(NULL, x)` on columns may raise an error in `x`, where Spark would not evaluate `x`. |
 ";
 

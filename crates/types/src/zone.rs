@@ -1,6 +1,7 @@
 //! Time zones, by the names that Java takes.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
@@ -42,16 +43,41 @@ const SHORT_NAMES: [(&str, &str); 28] = [
     ("VST", "Asia/Ho_Chi_Minh"),
 ];
 
-#[derive(Clone, Debug, PartialEq)]
+/// The days from 1970 on that have an entry in a zone's table, and the look-ups after which making it pays.
+const TABLE_DAYS: usize = 32_768;
+const LOOKUPS_BEFORE_TABLE: u32 = 1000;
+const UNSTEADY: i32 = i32::MIN;
+
+/// The offset on each day that is more than a day from any change of the clocks.
+#[derive(Default)]
+struct SteadyDays {
+    lookups: AtomicU32,
+    offsets: OnceLock<Box<[i32]>>,
+}
+
+impl PartialEq for Zone {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl std::fmt::Debug for Zone {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+#[derive(Clone)]
 pub struct Zone {
     name: Arc<str>,
     rules: TimeZone,
     fixed_seconds: Option<i32>,
+    steady: Arc<SteadyDays>,
 }
 
 impl Zone {
     pub fn utc() -> Self {
-        Self { name: "UTC".into(), rules: TimeZone::UTC, fixed_seconds: Some(0) }
+        Self { name: "UTC".into(), rules: TimeZone::UTC, fixed_seconds: Some(0), steady: Arc::default() }
     }
 
     pub fn parse(name: &str) -> Result<Self> {
@@ -67,7 +93,7 @@ impl Zone {
                 "`{name}` is no time zone. Give a region such as `Europe/Paris`, or an offset such as `+01:00`."
             )
         })?;
-        Ok(Self { name: name.into(), rules, fixed_seconds })
+        Ok(Self { name: name.into(), rules, fixed_seconds, steady: Arc::default() })
     }
 
     pub fn name(&self) -> &str {
@@ -78,10 +104,43 @@ impl Zone {
         &self.rules
     }
 
+    /// The offset around an instant or a wall clock, if it is quick to tell.
+    #[inline]
+    fn steady_offset(&self, micros: i64) -> Option<i32> {
+        self.fixed_seconds.or_else(|| {
+            let offsets = self.steady.offsets.get().map(|offsets| &**offsets).or_else(|| self.table_once_it_pays())?;
+            let day = micros as u64 / (86_400 * MICROS_PER_SECOND as u64);
+            offsets.get(day as usize).copied().filter(|offset| *offset != UNSTEADY)
+        })
+    }
+
+    fn table_once_it_pays(&self) -> Option<&[i32]> {
+        let table = || {
+            let (mut offsets, mut offset) =
+                (Vec::with_capacity(TABLE_DAYS), self.rules.to_offset(Timestamp::UNIX_EPOCH));
+            // A change just before 1970 still bears on the first days.
+            offsets.resize(2, UNSTEADY);
+            for change in self
+                .rules
+                .following(Timestamp::UNIX_EPOCH)
+                .take_while(|change| change.timestamp().as_second() / 86_400 <= TABLE_DAYS as i64)
+            {
+                let day = (change.timestamp().as_second() / 86_400) as usize;
+                offsets.resize(offsets.len().max(day.saturating_sub(1)), offset.seconds());
+                offsets.resize(day + 2, UNSTEADY);
+                offset = change.offset();
+            }
+            offsets.resize(TABLE_DAYS, offset.seconds());
+            offsets.into()
+        };
+        let pays = self.steady.lookups.fetch_add(1, Ordering::Relaxed) >= LOOKUPS_BEFORE_TABLE;
+        pays.then(|| &**self.steady.offsets.get_or_init(table))
+    }
+
     /// Seconds east of UTC at an instant.
     #[inline]
     pub fn offset_at(&self, utc_micros: i64) -> i32 {
-        self.fixed_seconds.unwrap_or_else(|| self.rules.to_offset(within_range(utc_micros)).seconds())
+        self.steady_offset(utc_micros).unwrap_or_else(|| self.rules.to_offset(within_range(utc_micros)).seconds())
     }
 
     #[inline]
@@ -92,7 +151,7 @@ impl Zone {
     /// As in Java, a repeated hour takes its first meaning, and a skipped hour moves forward.
     #[inline]
     pub fn to_utc(&self, local_micros: i64) -> i64 {
-        let seconds = self.fixed_seconds.unwrap_or_else(|| {
+        let seconds = self.steady_offset(local_micros).unwrap_or_else(|| {
             match self.rules.to_ambiguous_timestamp(Offset::UTC.to_datetime(within_range(local_micros))).offset() {
                 AmbiguousOffset::Unambiguous { offset } => offset.seconds(),
                 AmbiguousOffset::Gap { before, .. } | AmbiguousOffset::Fold { before, .. } => before.seconds(),
@@ -129,4 +188,21 @@ fn fixed_offset(name: &str) -> Option<Offset> {
         seconds += count * [3600, 60, 1].get(index)?;
     }
     Offset::from_seconds(sign * seconds).ok().filter(|_| seconds <= 18 * 3600)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_agrees_with_the_rules() {
+        for name in ["America/New_York", "Pacific/Apia", "Australia/Lord_Howe", "Africa/Casablanca", "Asia/Tokyo"] {
+            let with_table = Zone::parse(name).unwrap();
+            for micros in (-100..TABLE_DAYS as i64 * 4).map(|step| step * 22_000 * MICROS_PER_SECOND) {
+                let without = Zone { steady: Arc::default(), ..with_table.clone() };
+                assert_eq!(with_table.to_local(micros), without.to_local(micros), "{name} at {micros}");
+                assert_eq!(with_table.to_utc(micros), without.to_utc(micros), "{name} at {micros}");
+            }
+        }
+    }
 }

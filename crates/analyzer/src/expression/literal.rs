@@ -79,7 +79,12 @@ impl Analyzer<'_> {
         };
         let literal = match kind {
             TextKind::Date => datetime(DataType::Date),
-            TextKind::Time => datetime(DataType::Time(6)),
+            TextKind::Time => {
+                let digits = text
+                    .split_once('.')
+                    .map_or(0, |(_, fraction)| fraction.bytes().take_while(u8::is_ascii_digit).count());
+                datetime(DataType::Time(digits.clamp(6, 9) as u8))
+            }
             TextKind::Timestamp if names_a_zone(text) => datetime(DataType::Timestamp),
             TextKind::Timestamp => datetime(self.settings.timestamp_type()),
             TextKind::TimestampLtz => datetime(DataType::Timestamp),

@@ -85,7 +85,7 @@ impl Caster {
             (TimestampNtz, Date) => map_array(array, |micros: i64| calendar::split(micros).0),
             (Timestamp, TimestampNtz) => map_array(array, |micros: i64| zone.to_local(micros)),
             (TimestampNtz, Timestamp) => map_array(array, |micros: i64| zone.to_utc(micros)),
-            (Time(_), Time(digits)) => map_array(array, |nanos: i64| truncate_time(nanos, *digits)),
+            (Time(_), Time(digits)) => map_array(array, |nanos: i64| calendar::truncate_time(nanos, *digits)),
             (YearMonth(..), YearMonth(..)) => {
                 map_array(array, |months: i32| months - months % numbers::unit_of(to) as i32)
             }
@@ -112,7 +112,9 @@ impl Caster {
             Date => map_array(array, text::parse_date),
             Timestamp => map_array(array, |text: &str| text::parse_timestamp(text, &self.zone)),
             TimestampNtz => map_array(array, text::parse_wall_clock),
-            Time(digits) => map_array(array, |text: &str| Some(truncate_time(text::parse_time(text)?, *digits))),
+            Time(digits) => {
+                map_array(array, |text: &str| Some(calendar::truncate_time(text::parse_time(text)?, *digits)))
+            }
             YearMonth(..) => {
                 map_array(array, |text: &str| text::parse_interval(text, to).ok().map(|months| months as i32))
             }
@@ -155,8 +157,4 @@ impl Caster {
             ),
         })
     }
-}
-
-fn truncate_time(nanos: i64, digits: u8) -> i64 {
-    nanos - nanos % 10i64.pow(9u32.saturating_sub(digits.into()))
 }

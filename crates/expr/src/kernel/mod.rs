@@ -13,7 +13,7 @@ mod prepared;
 mod views;
 
 pub use input::{Input, Native, Reader, natives};
-pub use keys::{Keys, normalize};
+pub use keys::{Key, Keys, normalize};
 pub use nested::{Lists, field_of, with_nulls};
 pub use output::{Item, Output, Scratch, Written, collect, collect_written, map_array, primitives, retype};
 pub use pairs::{guarded, test_pairs, total};

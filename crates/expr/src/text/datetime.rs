@@ -120,14 +120,14 @@ pub fn parse_wall_clock(text: &str) -> Option<i64> {
         .or_else(|| parse_moment(text).and_then(|moment| calendar::join(moment.days?, moment.nanos_of_day / 1000)))
 }
 
-/// Nanoseconds since midnight, to the microsecond.
+/// Nanoseconds since midnight.
 pub fn parse_time(text: &str) -> Option<i64> {
     const HALF_DAY: i64 = 12 * MICROS_PER_HOUR * 1000;
     let text = trim(text);
     let (clock, suffix) = text.split_at_checked(text.len().saturating_sub(2))?;
     let half = ["AM", "PM"].iter().position(|half| suffix.eq_ignore_ascii_case(half));
     let moment = parse_moment(if half.is_some() { clock } else { text })?;
-    let nanos = (moment.days.is_none() && moment.zone.is_none()).then_some(moment.nanos_of_day / 1000 * 1000)?;
+    let nanos = (moment.days.is_none() && moment.zone.is_none()).then_some(moment.nanos_of_day)?;
     let on_the_dial = (1..=12).contains(&(nanos / (HALF_DAY / 12)));
     half.map_or(Some(nanos), |half| on_the_dial.then_some(nanos % HALF_DAY + half as i64 * HALF_DAY))
 }

@@ -73,7 +73,10 @@ pub fn parse_interval(text: &str, data_type: &DataType) -> Result<i64> {
     }
     let total =
         i64::try_from(total * sign * outer_sign).ok().filter(|total| !is_months || i32::try_from(*total).is_ok());
-    total.ok_or_else(|| invalid("INTERVAL_PARSING", text, "it is out of range"))
+    total.ok_or_else(|| match is_months {
+        true => invalid("INTERVAL_PARSING", text, "it is out of range"),
+        false => error!(Arithmetic, "_LEGACY_ERROR_TEMP_0063", "'{text}' is too long for an interval."),
+    })
 }
 
 /// A list of units, added up.

@@ -130,16 +130,13 @@ fn print_present<'a>(
         DataType::Variant => {
             let views = crate::variant::Views::of(array);
             let zone = &if matches!(style, Style::Legacy | Style::Ansi) { zone.clone() } else { Zone::utc() };
-            let json = |row: usize| {
-                let mut json = String::new();
-                array
-                    .is_valid(row)
-                    .then(|| views.at(row).decode()?.write_json(zone, &mut json))
-                    .transpose()
-                    .map(|_| json)
-            };
-            let texts = (0..array.len()).map(json).collect::<Result<Vec<_>>>()?;
-            Ok(Box::new(move |row, out| out.push_str(&texts[row])))
+            // Printing may fail, so it is done ahead.
+            let (mut all, mut ends) = (String::new(), vec![0]);
+            for row in 0..array.len() {
+                array.is_valid(row).then(|| views.at(row).write_json(zone, &mut all)).transpose()?;
+                ends.push(all.len());
+            }
+            Ok(Box::new(move |row, out| out.push_str(&all[ends[row]..ends[row + 1]])))
         }
         DataType::Array(element, _) => {
             let list = array.as_list::<i32>();

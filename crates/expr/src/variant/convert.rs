@@ -1,47 +1,19 @@
 //! Casts to and from `VARIANT`.
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray};
 use firesteel_types::arrow::{array_of, value_at};
-use firesteel_types::{DataType, Literal, Result, Value, Zone, bail};
+use firesteel_types::{DataType, Literal, Result, Value, Zone, bail, error};
 
-use super::{Variant, View, Views};
+use super::{Variant, View, Views, Writer};
 use crate::{CastMode, Caster, can_cast};
 
 impl Variant {
-    /// Structs and maps become objects.
-    pub fn of(value: &Value, data_type: &DataType) -> Result<Self> {
-        Ok(match (value, data_type) {
-            (Value::Null, _) => Self::NULL,
-            (_, DataType::Variant) => Views::of(&array_of([value], data_type)?).at(0).decode()?,
-            (Value::Array(items), DataType::Array(element, _)) => {
-                Self::Array(items.iter().map(|item| Self::of(item, element)).collect::<Result<_>>()?)
-            }
-            (Value::Map(entries), DataType::Map(_, kind, _)) => {
-                let field = |(key, value): &(Value, Value)| {
-                    Ok((key.as_str().unwrap_or_default().into(), Self::of(value, kind)?))
-                };
-                Self::Object(entries.iter().map(field).collect::<Result<_>>()?)
-            }
-            (Value::Struct(values), DataType::Struct(fields)) => {
-                let pairs = fields
-                    .iter()
-                    .zip(values)
-                    .map(|(field, value)| Ok((field.name.to_string(), Self::of(value, &field.data_type)?)));
-                Self::Object(pairs.collect::<Result<_>>()?)
-            }
-            _ => Self::Scalar(Literal::new(
-                value.clone(),
-                if data_type.is_integral() { DataType::Long } else { data_type.clone() },
-            )),
-        })
-    }
-
     /// A part that cannot be converted is an error if `fails`, and else null.
     pub fn convert(&self, to: &DataType, fails: bool, zone: &Zone) -> Result<Value> {
         let inner = |part: &Self, to: &DataType| part.convert(to, fails, zone);
         let json = || {
             let mut out = String::new();
-            self.write_json(zone, &mut out).map(|()| out)
+            View::of(&self.encode()).write_json(zone, &mut out).map(|()| out)
         };
         let converted = match (self, to) {
             (_, DataType::Variant) => self.encode(),
@@ -84,12 +56,48 @@ impl Variant {
     }
 }
 
+/// Structs and maps become objects.
 pub fn to_variants(array: &ArrayRef, from: &DataType) -> Result<ArrayRef> {
-    let encode = |row| match value_at(array, row) {
-        Value::Null => Ok(Value::Null),
-        value => Ok(Variant::of(&value, from)?.encode()),
-    };
-    array_of(&(0..array.len()).map(encode).collect::<Result<Vec<_>>>()?, &DataType::Variant)
+    let nulls = array.logical_nulls();
+    Writer::collect(array.len(), |row, writer| {
+        let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+        is_valid.then(|| write_row(array, row, from, writer)).transpose().map(|_| is_valid)
+    })
+}
+
+fn write_row(array: &ArrayRef, row: usize, data_type: &DataType, writer: &mut Writer) -> Result<()> {
+    let (opening, range) = (writer.open(), |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize);
+    let repeated = || error!(Runtime, "VARIANT_DUPLICATE_KEY", "The fields of a VARIANT must have different names.");
+    match data_type {
+        _ if array.is_null(row) => writer.scalar(&Value::Null, data_type),
+        DataType::String => writer.string(array.as_string_view().value(row)),
+        DataType::Variant => writer.tree(&Views::of(array).at(row).decode()?),
+        DataType::Array(element, _) => {
+            let lists = array.as_list::<i32>();
+            for at in range(lists.offsets()) {
+                writer.element();
+                write_row(lists.values(), at, element, writer)?;
+            }
+            writer.close_array(opening);
+        }
+        DataType::Map(_, value, _) => {
+            let maps = array.as_map();
+            for at in range(maps.offsets()) {
+                writer.field(maps.keys().as_string_view().value(at));
+                write_row(maps.values(), at, value, writer)?;
+            }
+            writer.close_object(opening).ok_or_else(repeated)?;
+        }
+        DataType::Struct(fields) => {
+            for (field, column) in fields.iter().zip(array.as_struct().columns()) {
+                writer.field(&field.name);
+                write_row(column, row, &field.data_type, writer)?;
+            }
+            writer.close_object(opening).ok_or_else(repeated)?;
+        }
+        _ => writer.scalar(&value_at(array, row), data_type),
+    }
+    Ok(())
 }
 
 /// Converts the part of each variant that `select` finds.
@@ -100,8 +108,12 @@ pub fn from_variants(
     zone: &Zone,
     select: impl Fn(usize, View<'_>) -> Result<Option<View<'_>>>,
 ) -> Result<ArrayRef> {
-    let views = Views::of(array);
+    let (views, mut json) = (Views::of(array), String::new());
     let convert = |row| match array.is_valid(row).then(|| select(row, views.at(row))).transpose()?.flatten() {
+        Some(part) if *to == DataType::String && part.is_container() => {
+            json.clear();
+            part.write_json(zone, &mut json).map(|()| Value::String(json.as_str().into()))
+        }
         Some(part) => part.decode()?.convert(to, fails, zone),
         None => Ok(Value::Null),
     };

@@ -1,9 +1,12 @@
 //! Reads the encoding. Every offset is checked, since the bytes may come from a file.
 
 use arrow::array::{Array, AsArray, BinaryViewArray};
-use firesteel_types::{DataType, Error, Literal, Result, Value, descend, error};
+use base64::Engine;
+use firesteel_types::{DataType, Error, Literal, Result, Value, Zone, descend, error};
 
 use super::{MAX_DEPTH, Variant};
+use crate::pattern::Pattern;
+use crate::text::{self, Style};
 
 /// The variants of an array.
 #[derive(Clone, Copy)]
@@ -70,8 +73,42 @@ fn signed(bytes: &[u8], size: usize) -> Option<i128> {
 }
 
 impl<'a> View<'a> {
+    /// Reads the stored form.
+    pub fn of(stored: &'a Value) -> Self {
+        let part = |at: usize| stored.as_items().and_then(|parts| parts.get(at)?.as_bytes()).unwrap_or_default();
+        Self { value: part(0), metadata: part(1) }
+    }
+
+    pub fn write_json(self, zone: &Zone, out: &mut String) -> Result<()> {
+        self.write_within(MAX_DEPTH, &mut { self.value.len() }, zone, out).ok_or_else(malformed)
+    }
+
+    fn write_within(self, depth: usize, budget: &mut usize, zone: &Zone, out: &mut String) -> Option<()> {
+        *budget = budget.checked_sub(1)?;
+        let Some(container) = self.container() else {
+            let Variant::Scalar(scalar) = self.scalar()? else { return None };
+            return write_scalar(&scalar, zone, out).ok();
+        };
+        let (depth, is_object) = (depth.checked_sub(1)?, container.id_size > 0);
+        out.push(if is_object { '{' } else { '[' });
+        for index in 0..container.count {
+            out.extend((index > 0).then_some(','));
+            if is_object {
+                text::write_json_string(str::from_utf8(self.key(&container, index)?).ok()?, out);
+                out.push(':');
+            }
+            descend(|| self.child(&container, index)?.write_within(depth, budget, zone, out))?;
+        }
+        out.push(if is_object { '}' } else { ']' });
+        Some(())
+    }
+
     pub fn is_null(self) -> bool {
         self.value.first() == Some(&0)
+    }
+
+    pub fn is_container(self) -> bool {
+        self.value.first().is_some_and(|header| header & 2 != 0)
     }
 
     fn container(self) -> Option<Container<'a>> {
@@ -149,4 +186,24 @@ impl<'a> View<'a> {
             _ => return None,
         }))
     }
+}
+
+fn write_scalar(Literal { value, data_type }: &Literal, zone: &Zone, out: &mut String) -> Result<()> {
+    let plain = || text::value_to_string(value, data_type, Style::Ansi, zone);
+    match (value, data_type) {
+        (Value::Int(int), DataType::Long) => text::write_integer(*int, out),
+        (Value::String(string), _) => text::write_json_string(string, out),
+        (Value::Binary(bytes), _) => {
+            text::write_json_string(&base64::engine::general_purpose::STANDARD.encode(bytes), out)
+        }
+        (Value::Int(instant), DataType::Timestamp) => {
+            let mut shown = plain()?;
+            Pattern::for_formatting("xxx")?.format(*instant, zone, &mut shown)?;
+            text::write_json_string(&shown, out);
+        }
+        (Value::Int(_), _) => text::write_json_string(&plain()?, out),
+        (Value::Float(float), _) if !float.is_finite() => text::write_json_string(&plain()?, out),
+        _ => out.push_str(&plain()?),
+    }
+    Ok(())
 }

@@ -108,3 +108,38 @@ fn follow<const RETRY: bool>(
     }
     true
 }
+
+#[cfg(test)]
+mod tests {
+    use firesteel_expr::XorShift;
+    use regex_automata::{Anchored, Input, meta};
+
+    use super::Chain;
+
+    #[test]
+    fn every_match_is_the_one_that_automata_find() {
+        const PARTS: [&str; 12] =
+            ["a", "b", " ", "(a*)", "(.*)", "(.+?)", "([ab]{1,2})", "b?", "([^ ]+)", "(a*?b)", "^", "$"];
+        let (mut random, mut matches) = (XorShift::new(1), 0);
+        let mut pick = |choices: &[&str], count: usize| -> String {
+            (0..count).map(|_| choices[random.next_below(choices.len() as u32) as usize]).collect()
+        };
+        for round in 0..1000 {
+            let pattern = pick(&PARTS, 1 + round % 5);
+            let (chain, reference) =
+                (Chain::new(&regex_syntax::parse(&pattern).unwrap()).unwrap(), meta::Regex::new(&pattern).unwrap());
+            for text in (0..20).map(|length| pick(&["a", "b", " "], length)) {
+                let (mut slots, mut expected) =
+                    (vec![0; 2 * reference.captures_len()], vec![None; 2 * reference.captures_len()]);
+                if chain.match_at(text.as_bytes(), 0, &mut slots) {
+                    reference.search_slots(&Input::new(&text).anchored(Anchored::Yes), &mut expected);
+                    let expected: Vec<i32> =
+                        expected.iter().map(|slot| slot.map_or(-1, |at| at.get() as i32)).collect();
+                    assert_eq!(slots, expected, "`{pattern}` on `{text}`");
+                    matches += 1;
+                }
+            }
+        }
+        assert!(matches > 2000);
+    }
+}

@@ -1,12 +1,10 @@
 //! JSON records to columns. A value of the wrong type nulls its own field; bad syntax nulls the whole row.
 
-use std::collections::BTreeMap;
-
 use base64::Engine;
 use firesteel_expr::calendar::MICROS_PER_SECOND;
 use firesteel_expr::prelude::*;
 use firesteel_expr::text::{parse_decimal, parse_digits, parse_double};
-use firesteel_expr::variant::Variant;
+use firesteel_expr::variant::{Variant, Writer};
 
 use super::scan::special_number;
 use super::{FieldIndex, Json, Scanner, Token};
@@ -45,7 +43,11 @@ impl Json {
         let read_text =
             |text: &str, column: &mut Column| Some(if self.scalars.read(text, column) { Fit::Whole } else { Fit::Not });
         match (token, &mut column.store, &column.data_type) {
-            (token, Store::Values(values), DataType::Variant) => values.push(parse_variant(scanner, token)?.encode()),
+            (token, Store::Values(values), DataType::Variant) => {
+                let mut writer = Writer::default();
+                parse_variant(scanner, token, &mut writer)?;
+                values.push(writer.into_value());
+            }
             (Token::Null, ..) => {
                 column.pad(rows + 1);
                 return Some(Fit::Whole);
@@ -190,13 +192,18 @@ impl Decoder for Rows {
 }
 
 /// The value that a token starts. An object may not repeat a name.
-pub(crate) fn parse_variant(scanner: &mut Scanner, token: Token) -> Option<Variant> {
-    let next = |scanner: &mut Scanner| scanner.token().and_then(|token| parse_variant(scanner, token));
-    Some(match token {
-        Token::Null => Variant::NULL,
-        Token::Boolean(value) => Variant::Scalar(value.into()),
-        Token::String(text) => Variant::Scalar((&*text).into()),
-        Token::Integer(digits) if let Some(whole) = parse_digits(digits.as_bytes()) => Variant::Scalar(whole.into()),
+pub(crate) fn parse_variant(scanner: &mut Scanner, token: Token, writer: &mut Writer) -> Option<()> {
+    let next = |scanner: &mut Scanner, writer: &mut Writer| {
+        scanner.token().and_then(|token| parse_variant(scanner, token, writer))
+    };
+    let opening = writer.open();
+    match token {
+        Token::Null => writer.tree(&Variant::NULL),
+        Token::Boolean(value) => writer.scalar(&Value::Boolean(value), &DataType::Boolean),
+        Token::String(text) => writer.string(&text),
+        Token::Integer(digits) if let Some(whole) = parse_digits(digits.as_bytes()) => {
+            writer.scalar(&Value::Int(whole), &DataType::Long)
+        }
         Token::Integer(digits) | Token::Real(digits) => {
             let scale = digits.split_once('.').map_or(0, |(_, fraction)| fraction.len());
             match (scale <= 38 && !digits.contains(['e', 'E']))
@@ -204,21 +211,24 @@ pub(crate) fn parse_variant(scanner: &mut Scanner, token: Token) -> Option<Varia
                 .flatten()
                 .flatten()
             {
-                Some(exact) => Variant::decimal(exact, scale as i8),
-                None => Variant::Scalar(parse_double(digits)?.into()),
+                Some(exact) => writer.tree(&Variant::decimal(exact, scale as i8)),
+                None => writer.scalar(&Value::Float(parse_double(digits)?), &DataType::Double),
             }
         }
         Token::Array => {
-            let mut items = Vec::new();
-            scanner.members(b']', |scanner, _| next(scanner).map(|item| items.push(item)))?;
-            Variant::Array(items)
+            scanner.members(b']', |scanner, _| {
+                writer.element();
+                next(scanner, writer)
+            })?;
+            writer.close_array(opening);
         }
         Token::Object => {
-            let mut fields = BTreeMap::new();
             scanner.members(b'}', |scanner, _| {
-                fields.insert(scanner.name()?.into_owned(), next(scanner)?).is_none().then_some(())
+                writer.field(&scanner.name()?);
+                next(scanner, writer)
             })?;
-            Variant::Object(fields)
+            writer.close_object(opening)?;
         }
-    })
+    }
+    Some(())
 }
