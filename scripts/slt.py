@@ -14,12 +14,12 @@ Values are as `show` prints them. The letters after `query` are not checked. The
 
 from __future__ import annotations
 
+import re
 import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 MAX_ROWS = 10_000
@@ -77,8 +77,10 @@ def run(session: SparkSession, record: Record) -> Record:
     kind = record.header.split()[0]
     try:
         rows = _rows(session.sql(record.sql))
-    except PySparkException as error:
-        condition = error.getCondition() or "UNKNOWN"
+    except Exception as error:
+        # A failed Spark job arrives as a plain Java error, with the condition in its text.
+        named = re.search(r"\[([A-Z][A-Z_.]+)\]", str(error))
+        condition = getattr(error, "getCondition", str)() or (named[1] if named else "UNKNOWN")
         if record.condition and condition.startswith(record.condition + "."):
             condition = record.condition
         return replace(record, header=f"{kind} error {condition}", rows=())

@@ -4,7 +4,7 @@ use firesteel_expr::{Column, Expr};
 use firesteel_types::Result;
 
 use crate::Analyzer;
-use crate::expression::Resolved;
+use crate::expression::{Resolved, WINDOW_COLUMN};
 use crate::hoisted::Hoisted;
 use crate::relation::Relation;
 
@@ -35,12 +35,18 @@ pub(crate) struct Level {
 
 impl Level {
     pub fn new(input: Relation, clause: Clause) -> Self {
+        let grouped = input.grouped.as_ref().filter(|_| matches!(clause, Clause::Narrow | Clause::Having));
+        let aliases = grouped
+            .and_then(|grouped| Some((WINDOW_COLUMN.into(), grouped.time_window.clone()?)))
+            .into_iter()
+            .collect();
+        let hoisted = grouped.map(|grouped| grouped.key_parts.clone()).unwrap_or_default();
         Self {
             input,
             clause,
-            aliases: Vec::new(),
+            aliases,
             lambda_parameters: Vec::new(),
-            hoisted: Hoisted::default(),
+            hoisted,
             in_aggregate: false,
             second_reading: false,
             lent: Vec::new(),

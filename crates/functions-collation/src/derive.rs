@@ -49,8 +49,11 @@ pub(crate) fn common_string(call: &Call) -> Result<DataType> {
         return Err(unsupported!("`{}` on collated strings inside structs or maps", call.name));
     }
     // The others are counts and positions, though they may be given as strings.
-    let strings =
-        if matches!(call.name, "left" | "right" | "repeat" | "substring") { &call.args[..1] } else { &call.args };
+    let strings = if matches!(call.name, "format_string" | "left" | "right" | "repeat" | "substring") {
+        &call.args[..1]
+    } else {
+        &call.args
+    };
     common_type_of(strings).ok_or_else(|| {
         error!(
             Analysis,

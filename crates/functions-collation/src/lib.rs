@@ -17,11 +17,11 @@ const PASSING: &str = "aggregate any_value arrays_zip array_size collate collati
     filter first flatten forall get_array_field get_field inline isnotnull isnull keep_nulls_of last lag lead map_entries map_filter \
     map_keys map_values named_struct nth_value posexplode reverse shuffle size slice transform transform_values typeof zip_with";
 /// These make their result's strings from their arguments', whose collation it takes.
-const DERIVING: &str = "array array_append array_compact array_insert array_join array_prepend array_repeat base64 coalesce concat \
+const DERIVING: &str = "array array_append array_compact array_insert array_join array_prepend array_repeat coalesce concat \
     concat_ws elt format_string if initcap left lower lpad make_valid_utf8 mask nvl nvl2 overlay repeat right rpad sentences soundex \
     stack substring try_validate_utf8 upper validate_utf8 when";
 /// These read the characters alone.
-const READING: &str = "ascii bit_length crc32 decode encode format_number from_csv from_json get_json_object hex is_valid_utf8 length \
+const READING: &str = "ascii base64 bit_length crc32 decode encode format_number from_csv from_json get_json_object hex is_valid_utf8 length \
     levenshtein luhn_check md5 octet_length parse_json sha1 sha2 to_binary to_csv to_date to_json to_number to_pretty_string \
     to_timestamp try_to_binary try_to_number unbase64 unhex unix_timestamp";
 
@@ -47,7 +47,8 @@ fn bind_collated(mut call: Call) -> Result<Expr> {
     call.order.iter_mut().for_each(|key| key.expr = compare::key(&key.expr));
     let indexes_array = matches!(call.name, "get_item" | "element_at" | "try_element_at" | "get")
         && matches!(call.type_of(0), DataType::Array(..));
-    if indexes_array || (listed(PASSING, &call) && (!call.distinct || call.name == "count")) {
+    let only_ordered = !call.args.iter().any(|arg| arg.data_type().has_collation());
+    if indexes_array || only_ordered || (listed(PASSING, &call) && (!call.distinct || call.name == "count")) {
         return call.bind_as_it_is();
     }
     let string = derive::common_string(&call)?;

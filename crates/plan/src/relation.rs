@@ -219,6 +219,7 @@ pub enum PlanKind {
         inputs: Vec<Grouped>,
         function: Arc<PythonFunction>,
     },
+    Zip(Arc<Plan>, Arc<Plan>),
     Transpose {
         input: Arc<Plan>,
         index: Option<Expr>,

@@ -38,11 +38,15 @@ impl DataType {
     pub fn collated(name: &str) -> Result<Self> {
         let plain = name.to_uppercase();
         let plain = plain.strip_prefix("SYSTEM.BUILTIN.").unwrap_or(&plain);
-        let language = plain.split('_').next().unwrap_or_default();
+
         match Collation::ALL.into_iter().find(|known| known.to_string() == plain) {
             Some(collation) => Ok(Self::Collated(collation)),
             None if plain == "UTF8_BINARY" => Ok(Self::String),
-            None if language == "UNICODE" || matches!(language.len(), 2 | 3) => {
+            None if plain
+                .split('_')
+                .all(|part| matches!(part, "UNICODE" | "RTRIM") || (2..=4).contains(&part.len()))
+                && !plain.starts_with("UTF8") =>
+            {
                 Err(unsupported!("ICU collations, such as {name}"))
             }
             None => bail!(

@@ -82,6 +82,22 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("spark.sql.warehouse.dir", "spark-warehouse"),
 ];
 
+/// Set to `3.5`, it selects the defaults below.
+const DEFAULTS_VERSION: &str = "spark.firesteel.defaults";
+
+/// Where Spark 3.5's defaults differ.
+const DEFAULTS_OF_3_5: &[(&str, &str)] = &[
+    ("spark.sql.ansi.enabled", "false"),
+    ("spark.sql.execution.pandas.convertToArrowArraySafely", "false"),
+    ("spark.sql.execution.pyspark.binaryAsBytes", "false"),
+    ("spark.sql.execution.pythonUDF.arrow.enabled", "false"),
+    ("spark.sql.execution.pythonUDTF.arrow.enabled", "false"),
+    ("spark.sql.legacy.bangEqualsNot", "true"),
+    ("spark.sql.legacy.codingErrorAction", "true"),
+    ("spark.sql.legacy.javaCharsets", "true"),
+    ("spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled", "true"),
+];
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     explicit: BTreeMap<String, String>,
@@ -111,12 +127,21 @@ impl Settings {
         self.explicit
             .get(key)
             .map(String::as_str)
-            .or_else(|| if key == TIME_ZONE { Some(self.zone.name()) } else { default_of(key) })
+            .or_else(|| if key == TIME_ZONE { Some(self.zone.name()) } else { self.default_for(key) })
     }
 
     /// Whether the engine or its clients read this setting.
     pub fn is_known(key: &str) -> bool {
         key == TIME_ZONE || default_of(key).is_some()
+    }
+
+    fn default_for(&self, key: &str) -> Option<&'static str> {
+        let is_older = self.explicit.get(DEFAULTS_VERSION).is_some_and(|version| version == "3.5");
+        DEFAULTS_OF_3_5
+            .iter()
+            .find(|(known, _)| is_older && *known == key)
+            .map(|(_, value)| *value)
+            .or_else(|| default_of(key))
     }
 
     /// False when the setting has no value.
@@ -136,6 +161,13 @@ impl Settings {
         let is_flag = |text: &str| ["true", "false"].iter().any(|flag| text.trim().eq_ignore_ascii_case(flag));
         let is_number = |text: &str| text.trim().parse::<i64>().is_ok();
         match default_of(key) {
+            None if key == DEFAULTS_VERSION && !["3.5", "4.3"].contains(&value) => {
+                bail!(
+                    IllegalArgument,
+                    "INVALID_CONF_VALUE.OUT_OF_RANGE_OF_OPTIONS",
+                    "`{key}` must be 3.5 or 4.3, not `{value}`."
+                )
+            }
             Some(default) if is_flag(default) && !is_flag(value) => {
                 bail!(
                     IllegalArgument,

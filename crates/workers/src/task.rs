@@ -19,7 +19,7 @@ use crate::worker::Tag;
 
 /// Bounds what a worker keeps unpickled.
 const MOST_KEPT_FUNCTIONS: usize = 64;
-const SETTING_PREFIXES: [&str; 3] = ["spark.sql.execution.", "spark.firesteel.python.", "spark.executorEnv."];
+const SETTING_PREFIXES: [&str; 2] = ["spark.firesteel.python.", "spark.executorEnv."];
 
 pub struct PythonCode<'a> {
     pub name: &'a str,
@@ -56,6 +56,7 @@ impl PythonRoutine {
             settings.explicit().iter().filter(|(key, _)| SETTING_PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
         let description = json!({
             "evaluation": code.evaluation,
+            "safe_casts": settings.flag("spark.sql.execution.pandas.convertToArrowArraySafely"),
             "version": code.version,
             "zone": settings.zone.name(),
             "settings": passed_on.map(|(key, value)| (key.clone(), json!(value))).collect::<serde_json::Map<_, _>>(),

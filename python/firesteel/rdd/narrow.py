@@ -23,8 +23,19 @@ _DEALT_TOGETHER = 10
 
 
 def each(f: Callable[[Any], Any], elements: Iterable[Any]) -> Iterator[Any]:
-    """Unlike `map`, a generator does not take the function's StopIteration for the end of the data."""
-    return (f(element) for element in elements)
+    """`map`, but the function's own StopIteration is not taken for the end of the data."""
+    ended = []
+
+    def note_end() -> Iterator[Any]:
+        ended.append(True)
+        yield from ()
+
+    def check_end() -> Iterator[Any]:
+        if not ended:
+            raise RuntimeError("[STOP_ITERATION_OCCURRED] The function raised StopIteration.")
+        yield from ()
+
+    return chain(map(f, chain(elements, note_end())), check_end())
 
 
 def _pipe(command: str, env: dict[str, str] | None, check: bool, elements: Iterable[Any]) -> Iterator[str]:

@@ -7,13 +7,12 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import types as spark
 
-from firesteel.worker.tables import Arrow, Pandas
+from firesteel.worker.tables import Arrow, Pandas, groups_of
 from firesteel.worker.values import from_python, from_rows, to_python
 
 Batches = Iterator[pa.RecordBatch]
@@ -83,13 +82,6 @@ def _all_batches(task: _Task, batches: Batches) -> Batches:
         yield _batch(task.view.result_column(result, task.returns))
 
 
-def _groups(lists: pa.ListArray) -> Iterator[list[pa.Array]]:
-    """Each group's columns."""
-    columns = lists.values.flatten()
-    for start, end in pairwise(lists.offsets.to_pylist()):
-        yield [column.slice(start, end - start) for column in columns]
-
-
 def _row_schema(field: spark.StructField) -> spark.StructType:
     return field.dataType.elementType  # type: ignore[attr-defined, no-any-return]
 
@@ -97,7 +89,7 @@ def _row_schema(field: spark.StructField) -> spark.StructType:
 def _aggregate(task: _Task, batches: Batches, *, iterates: bool) -> Batches:
     call, schema = task.call(task.input[0].name.split(",")), _row_schema(task.input[0])
     for batch in batches:
-        groups = (task.columns(group, schema) for group in _groups(batch.column(0)))
+        groups = (task.columns(group, schema) for group in groups_of(batch.column(0)))
         results = [call(iter([_one_or_all(columns)])) if iterates else call(*columns) for columns in groups]
         yield _batch(task.view.result_values(results, task.returns))
 
@@ -131,8 +123,8 @@ def _map_groups(task: _Task, batches: Batches, *, sides: int = 1, iterates: bool
     def results() -> Iterator[Any]:
         for batch in batches:
             keys = task.columns(batch.columns[: len(key_fields)], key_fields)
-            for row, groups in enumerate(zip(*map(_groups, batch.columns[-sides:]), strict=True)):
-                tables = list(map(task.view.table, groups, schemas))
+            groups = map(task.view.tables, batch.columns[-sides:], schemas)
+            for row, tables in enumerate(zip(*groups, strict=True)):
                 key = [task.view.key(keys, row)] if takes_key else []
                 if iterates:
                     yield from task.function(
@@ -185,7 +177,7 @@ def evaluator_for(description: dict[str, Any], code: bytes) -> Evaluator:
     function = loaded[0] if isinstance(loaded, tuple) else loaded
     if evaluation == _RDD:
         return function  # type: ignore[no-any-return]
-    safe = description["settings"].get("spark.sql.execution.pandas.convertToArrowArraySafely", "true").lower() == "true"
+    safe = description["safe_casts"]
     view = Pandas(description["zone"], safe=safe) if any(evaluation in types for types in _PANDAS_TYPES) else Arrow()
     task = _Task(function, *(spark.StructType.fromJson(description[side]) for side in ("input", "output")), view)  # type: ignore[call-arg, arg-type]
     way = next(way for types, way in _WAYS.items() if evaluation in types)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -23,12 +24,22 @@ def _in_schema_order(names: Sequence[Any], schema: spark.StructType) -> list[int
     return [list(names).index(name) for name in schema.names]
 
 
+def groups_of(lists: pa.ListArray) -> Iterator[list[pa.Array]]:
+    """The columns of each list of rows."""
+    columns = lists.values.flatten()
+    for start, end in pairwise(lists.offsets.to_pylist()):
+        yield [column.slice(start, end - start) for column in columns]
+
+
 class Arrow:
     def column(self, array: pa.Array, data_type: spark.DataType) -> Any:
         return array
 
     def table(self, columns: Sequence[pa.Array], schema: spark.StructType) -> Any:
         return pa.Table.from_arrays(list(columns), schema.names)
+
+    def tables(self, lists: pa.ListArray, schema: spark.StructType) -> Iterator[Any]:
+        return (self.table(columns, schema) for columns in groups_of(lists))
 
     def key(self, columns: Sequence[Any], row: int) -> tuple[Any, ...]:
         return tuple(column[row] for column in columns)
@@ -74,6 +85,16 @@ class Pandas(Arrow):
         frame = self._pandas.DataFrame(dict(enumerate(series)))
         frame.columns = schema.names
         return frame
+
+    def tables(self, lists: pa.ListArray, schema: spark.StructType) -> Iterator[Any]:
+        """Converting all groups at once is far faster, but one group's nulls must not turn another's integers to floats."""
+        columns = lists.values.flatten()
+        if any(
+            column.null_count and (pa.types.is_integer(column.type) or column.type == pa.bool_()) for column in columns
+        ):
+            return super().tables(lists, schema)
+        whole = self.table(columns, schema)
+        return (whole.iloc[start:end].reset_index(drop=True) for start, end in pairwise(lists.offsets.to_pylist()))
 
     def key(self, columns: Sequence[Any], row: int) -> tuple[Any, ...]:
         return tuple(column.iloc[row] for column in columns)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import decimal
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -52,17 +53,16 @@ def arrow_type(data_type: spark.DataType) -> pa.DataType:
 def to_python(column: pa.Array, data_type: spark.DataType) -> list[Any]:
     if type(data_type) in _NATIVE:
         through_numpy = column.null_count == 0 or isinstance(data_type, spark.StringType)
-        return list(column.to_numpy(zero_copy_only=False).tolist() if through_numpy else column.to_pylist())
+        values: list[Any] = column.to_numpy(zero_copy_only=False).tolist() if through_numpy else column.to_pylist()
+        return values
     return list(map(ArrowTableToRowsConversion._create_converter(data_type), column.to_pylist()))
 
 
 def to_rows(batch: pa.RecordBatch, schema: spark.StructType) -> Iterable[spark.Row]:
     columns = [to_python(column, field.dataType) for column, field in zip(batch.columns, schema, strict=True)]
-    names, make = schema.names, tuple.__new__
-    for values in zip(*columns, strict=True):
-        row = make(spark.Row, values)
-        row.__dict__["__fields__"] = names
-        yield row
+    # Naming the fields once, in a subclass, is several times faster than naming them in each row.
+    named = type("Row", (spark.Row,), {"__fields__": schema.names})
+    return map(partial(tuple.__new__, named), zip(*columns, strict=True))
 
 
 def from_python(values: Sequence[Any], data_type: spark.DataType, *, casts: bool) -> pa.Array:

@@ -7,3 +7,4 @@ mod observe;
 mod parse;
 mod statistics;
 mod transpose;
+mod zip;

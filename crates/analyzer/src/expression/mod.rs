@@ -21,6 +21,7 @@ use firesteel_types::{Result, bail, descend};
 
 pub(crate) use column::{find, unresolved_column};
 pub(crate) use equivalence::equivalent;
+pub(crate) use time_window::WINDOW_COLUMN;
 
 use crate::Analyzer;
 use crate::relation::Attribute;

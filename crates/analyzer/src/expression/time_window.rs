@@ -9,9 +9,24 @@ use super::Resolved;
 use crate::Analyzer;
 use crate::hoisted::Item;
 
+pub(crate) const WINDOW_COLUMN: &str = "window";
 const MAX_OVERLAPPING_WINDOWS: i64 = 100_000;
 
 impl Analyzer<'_> {
+    /// A window that is a key of `GROUP BY` is known to the select list as the column `window`.
+    pub(crate) fn name_time_windows(&mut self, grouping: Option<&ast::Grouping>) -> Result<()> {
+        let Some(ast::Grouping::Items(items)) = grouping else { return Ok(()) };
+        for item in items {
+            if let ast::GroupingItem::Key(ast::Expr::Function(function)) = item
+                && function.name.eq_ignore_ascii_case(WINDOW_COLUMN)
+            {
+                let window = self.time_window(&function.args)?;
+                self.level.aliases.push((WINDOW_COLUMN.into(), window.expr));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn time_window(&mut self, args: &[ast::Expr]) -> Result<Resolved> {
         let Some((time, durations)) = args.split_first().filter(|_| (2..=4).contains(&args.len())) else {
             bail!(Analysis, "WRONG_NUM_ARGS.WITHOUT_SUGGESTION", "`window` takes 2 to 4 arguments, not {}.", args.len())
@@ -41,7 +56,7 @@ impl Analyzer<'_> {
             let (start, end) = (shifted(&last_start, -back * slide)?, shifted(&last_start, length - back * slide)?);
             let covers = self.call("<", [micros.clone(), end.clone()])?;
             let window = self.named_struct([("start", moment(start)?), ("end", moment(end)?)])?;
-            let row = self.named_struct([("window", window)])?;
+            let row = self.named_struct([(WINDOW_COLUMN, window)])?;
             Ok(Expr::case([(covers, row.clone())], Expr::null(row.data_type().clone())))
         });
         let rows = self.call("array", rows.collect::<Result<Vec<_>>>()?)?;
@@ -53,7 +68,7 @@ impl Analyzer<'_> {
             _ => None,
         });
         match known {
-            Some(column) => Ok(Resolved::named(column.expr(), "window")),
+            Some(column) => Ok(Resolved::named(column.expr(), WINDOW_COLUMN)),
             None => Ok(self.hoist_generator(elements, false, &[])?.remove(0)),
         }
     }

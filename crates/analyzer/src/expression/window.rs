@@ -231,7 +231,7 @@ impl Analyzer<'_> {
                 self.cast(offset, key)
             }
             (DataType::Date, kind) if kind.is_integral() => self.cast(offset, &DataType::Int),
-            (DataType::Date, DataType::YearMonth(..) | DataType::DayTime(..))
+            (DataType::Date, DataType::YearMonth(..) | DataType::DayTime(_, firesteel_types::DayTimeUnit::Day))
             | (DataType::YearMonth(..), DataType::YearMonth(..))
             | (DataType::DayTime(..), DataType::DayTime(..)) => Ok(offset),
             (key, kind) if key.is_timestamp() && (kind.is_ansi_interval() || *kind == DataType::CalendarInterval) => {

@@ -19,6 +19,10 @@ use crate::relation::Relation;
 #[derive(Clone, Debug)]
 pub(crate) struct Grouped {
     pub input: Relation,
+    /// The subqueries and Python calls inside the keys, which a later clause may repeat.
+    pub key_parts: Hoisted,
+    /// The time window among the keys, which later clauses know by name.
+    pub time_window: Option<Expr>,
     keys: Vec<(Expr, Column)>,
     /// A bit for each key that a row's set leaves out, the last key lowest.
     grouping_id: Option<Column>,
@@ -141,6 +145,16 @@ impl Analyzer<'_> {
                 key.data_type().sql()
             );
         }
+        let time_window = needed.0.iter().find_map(|item| {
+            if let Item::Operator(Node::Generate { columns, .. }) = item {
+                columns.first().map(Column::expr)
+            } else {
+                None
+            }
+        });
+        let key_parts = Hoisted(
+            needed.0.iter().filter(|item| !matches!(item, Item::Operator(Node::Generate { .. }))).cloned().collect(),
+        );
         let mut plan = needed.attach(input.logical.clone())?;
         let comparable = |key: &Expr| match key.data_type().contains(&|part| matches!(part, DataType::Map(..))) {
             true => self.call("sort_maps", [key.clone()]),
@@ -182,6 +196,8 @@ impl Analyzer<'_> {
         let aggregate = plan.under(Node::Aggregate { keys: named, calls: Vec::new() });
         let grouped = Grouped {
             input: input.clone(),
+            key_parts,
+            time_window,
             keys: paired,
             grouping_id,
             inferred: keys.inferred,

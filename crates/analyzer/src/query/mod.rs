@@ -168,6 +168,7 @@ impl Analyzer<'_> {
                 with(input, &|this, input| this.map_partitions(function, &input, &input.fields()))
             }
             PlanKind::MapGroups { inputs, function } => self.map_groups(function, inputs),
+            PlanKind::Zip(left, right) => Self::zip(&self.relation(left)?, &self.relation(right)?),
             PlanKind::Transpose { input, index } => with(input, &|this, input| this.transpose(input, index.as_ref())),
             PlanKind::Observe { input, name, metrics } => {
                 with(input, &|this, input| this.observe(input, name, metrics))

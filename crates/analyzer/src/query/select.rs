@@ -25,6 +25,7 @@ impl Analyzer<'_> {
         having: Option<&ast::Expr>,
     ) -> Result<Relation> {
         let ((items, keys), hoisted) = self.over(&input, Clause::Select, |this| {
+            this.name_time_windows(grouping)?;
             let items = this.select_list(columns)?;
             let keys = grouping.map(|grouping| this.grouping_keys(grouping, &items)).transpose()?;
             Ok((items, keys))

@@ -3,6 +3,7 @@
 mod expression;
 mod literal;
 mod local;
+mod nearest;
 mod python;
 mod relation;
 mod statistic;

@@ -69,9 +69,6 @@ impl Converter<'_> {
     }
 
     pub(super) fn map_partitions(&mut self, map: proto::MapPartitions) -> Result<PlanKind> {
-        if map.is_barrier() {
-            return Err(unsupported!("barrier execution"));
-        }
         Ok(PlanKind::MapPartitions { function: self.python_function(map.func)?.0, input: self.input(map.input)? })
     }
 

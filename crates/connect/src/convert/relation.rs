@@ -87,6 +87,9 @@ impl Converter<'_> {
                 PlanKind::PythonTable { function, args }
             }
             RelType::MapPartitions(it) => self.map_partitions(*it)?,
+            RelType::AsOfJoin(it) => self.as_of_join(*it)?,
+            RelType::NearestByJoin(it) => self.nearest_by_join(*it)?,
+            RelType::Zip(it) => PlanKind::Zip(self.input(it.left)?, self.input(it.right)?),
             RelType::GroupMap(it) => self.group_map(*it)?,
             RelType::CoGroupMap(it) => self.co_group_map(*it)?,
             RelType::Extension(it) if it.type_url == PARTITION_COUNT => {

@@ -59,15 +59,8 @@ impl Converter<'_> {
 
 fn feature_name(relation: &RelType) -> &str {
     match relation {
-        RelType::MapPartitions(_) | RelType::GroupMap(_) | RelType::CoGroupMap(_) => {
-            "mapping DataFrames with Python functions"
-        }
-        RelType::CommonInlineUserDefinedTableFunction(_) => "Python table functions",
         RelType::CommonInlineUserDefinedDataSource(_) => "Python data sources",
         RelType::ApplyInPandasWithState(_) => "Structured Streaming",
-        RelType::AsOfJoin(_) => "as-of joins",
-        RelType::NearestByJoin(_) => "nearestByJoin",
-        RelType::Zip(_) => "DataFrame.zip",
         RelType::RelationChanges(_) => "reading a table's changes",
         RelType::MlRelation(_) => "pyspark.ml",
         RelType::Extension(extension) => &extension.type_url,

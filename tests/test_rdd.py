@@ -1,0 +1,93 @@
+"""RDDs, broadcast variables and accumulators."""
+
+import gzip
+from operator import add
+
+import pytest
+from pyspark.errors import PythonException
+
+
+@pytest.fixture
+def sc(engine):
+    return engine.sparkContext
+
+
+def test_partitions_are_those_of_spark(sc):
+    numbers = sc.parallelize(range(10), 3)
+    assert numbers.glom().collect() == [[0, 1, 2], [3, 4, 5], [6, 7, 8, 9]]
+    assert numbers.coalesce(2).glom().collect() == [[0, 1, 2], [3, 4, 5, 6, 7, 8, 9]]
+    assert numbers.keyBy(lambda n: n).partitionBy(4).keys().glom().collect() == [[0, 4, 8], [1, 5, 9], [2, 6], [3, 7]]
+    assert (numbers + numbers).getNumPartitions() == 6
+    assert (numbers + numbers).zipWithIndex().values().collect() == list(range(20))
+
+
+def test_keys_follow_pythons_equality(sc):
+    pairs = sc.parallelize([(1, 1), (1.0, 1), (True, 1), ((None, "a"), 1), ((None, "a"), 1), (None, 1)], 3)
+    assert pairs.reduceByKey(add).collectAsMap() == {1: 3, (None, "a"): 2, None: 1}
+
+
+def test_joins(sc):
+    left, right = sc.parallelize([("a", 1), ("a", 2), ("b", 3)]), sc.parallelize([("a", "x"), ("c", "y")])
+    matched = {("a", (1, "x")), ("a", (2, "x"))}
+    assert set(left.join(right).collect()) == matched
+    assert set(left.fullOuterJoin(right).collect()) == matched | {("b", (3, None)), ("c", (None, "y"))}
+    assert sorted(left.values().cartesian(right.values()).collect()) == [(n, s) for n in (1, 2, 3) for s in "xy"]
+
+
+def test_sorting_spans_partitions(sc):
+    assert sc.range(1000, numSlices=7).sortBy(lambda n: n * 37 % 1000, False, 4).map(
+        lambda n: n * 37 % 1000
+    ).collect() == list(range(999, -1, -1))
+
+
+@pytest.mark.parametrize("partitions", [1, 2, 5, 23])
+def test_each_line_is_read_once_wherever_a_file_is_split(sc, tmp_path, partitions):
+    lines = ["é" * (n % 4) for n in range(30)]
+    text = "\ufeff" + "\r\n".join(lines)
+    (tmp_path / "a.txt").write_bytes(text.encode())
+    (tmp_path / "b.gz").write_bytes(gzip.compress(text.encode()))
+    assert sc.textFile(str(tmp_path), partitions).collect() == lines * 2
+
+
+def test_cached_and_shuffled_elements_are_computed_once(sc):
+    calls = sc.accumulator(0)
+    counted = sc.range(8, numSlices=2).map(lambda n: calls.add(1) or n)
+    totals = counted.keyBy(lambda n: n % 2).reduceByKey(add)
+    assert totals.collectAsMap() == totals.collectAsMap() == {0: 12, 1: 16}
+    assert calls.value == 8
+    assert counted.cache().count() == counted.filter(lambda n: n >= 0).count() == 8
+    assert calls.value == 16
+
+
+def test_a_failed_task_adds_nothing_and_stop_iteration_loses_no_rows(sc):
+    calls = sc.accumulator(0)
+    with pytest.raises(PythonException, match="StopIteration"):
+        sc.parallelize([1, 2], 1).map(lambda n: calls.add(1) or next(iter([n] if n < 2 else []))).collect()
+    assert calls.value == 0
+
+
+def test_a_broadcast_value_reaches_tasks_until_it_is_destroyed(sc):
+    names = sc.broadcast({1: "one"})
+    looked_up = sc.parallelize([1, 2]).map(lambda n: names.value.get(n))
+    assert looked_up.collect() == ["one", None]
+    names.destroy()
+    with pytest.raises(Exception, match="destroyed"):
+        looked_up.collect()
+
+
+def test_rdds_and_dataframes_turn_into_each_other(engine, sc):
+    frame = sc.parallelize([(1, "a"), (2, None)], 2).toDF(["n", "s"])
+    assert frame.dtypes == [("n", "bigint"), ("s", "string")]
+    assert frame.repartition(5).rdd.getNumPartitions() == 5
+    assert frame.rdd.map(lambda row: row.asDict()).collect() == [{"n": 1, "s": "a"}, {"n": 2, "s": None}]
+    assert engine.read.json(frame.toJSON()).orderBy("n").collect() == frame.collect()
+
+
+def test_hadoops_file_system_has_a_stand_in_and_other_classes_are_refused(sc, tmp_path):
+    hadoop = sc._jvm.org.apache.hadoop.fs
+    files, folder = hadoop.FileSystem.get(sc._jsc.hadoopConfiguration()), hadoop.Path(f"file://{tmp_path}/out")
+    sc.parallelize(["a"], 1).saveAsTextFile(f"{tmp_path}/out")
+    assert "_SUCCESS" in [status.getPath().getName() for status in files.listStatus(folder)]
+    assert files.delete(folder, True) and not files.exists(folder)
+    with pytest.raises(NotImplementedError, match=r"java\.lang\.Runtime"):
+        sc._jvm.java.lang.Runtime.getRuntime()
