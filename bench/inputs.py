@@ -9,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 
+DEFAULT_ROOT = Path.home() / ".cache" / "firesteel" / "bench"
 RIDES_PER_SCALE = 4_000_000
 FILES = 8
 

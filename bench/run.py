@@ -141,7 +141,7 @@ def main() -> None:
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES, help="the first gives the answers")
     parser.add_argument("--suites", nargs="+", choices=list(SUITES), default=list(SUITES))
     parser.add_argument("--scale", type=float, default=1, help="1 is about 1.2 GB")
-    parser.add_argument("--data", type=Path, default=Path.home() / ".cache" / "firesteel" / "bench")
+    parser.add_argument("--data", type=Path, default=inputs.DEFAULT_ROOT)
     parser.add_argument("--firesteel", default=program("firesteel"), help="the binary to time")
     parser.add_argument("--sail-python", default=sys.executable, help="a Python whose PySpark client Sail supports")
     args = parser.parse_args()

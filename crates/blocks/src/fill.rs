@@ -10,7 +10,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use firesteel_functions_aggregate::footprint;
 use firesteel_logical::Logical;
-use firesteel_operators::{Batches, Partitions, Prepared, SpillFile};
+use firesteel_operators::{Batches, Evictor, Partitions, Prepared, SpillFile};
 use firesteel_types::{Result, bail, error};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
@@ -180,7 +180,9 @@ impl Generation {
 
     fn store_one(&self, batch: &RecordBatch) -> Result<(Arc<Block>, Contents)> {
         let (mut contents, summaries) = Contents::of(batch)?;
-        if self.level.use_memory && !self.level.deserialized {
+        // PySpark's plain `MEMORY_ONLY` is a serialized level too, so speed is given up only once room is short.
+        let is_crowded = self.store.bytes() + contents.bytes.unwrap_or(0) > self.store.runtime.budget().limit() / 4;
+        if self.level.use_memory && !self.level.deserialized && is_crowded {
             contents = contents.compressed()?;
         }
         let fits = self.level.use_memory && self.store.make_room(contents.bytes.unwrap_or(0), &self.family);

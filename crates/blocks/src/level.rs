@@ -10,7 +10,7 @@ pub struct StorageLevel {
     pub use_disk: bool,
     pub use_memory: bool,
     pub use_off_heap: bool,
-    /// Whether blocks in memory can be scanned as they are, rather than being compressed.
+    /// Whether blocks in memory stay as they are scanned, even when compressing them would make room.
     pub deserialized: bool,
     pub replication: u32,
 }

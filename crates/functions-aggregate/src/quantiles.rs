@@ -190,6 +190,36 @@ fn nearest_rank(call: Call) -> Result<Expr> {
     bound(&call, args, result, aggregate)
 }
 
+/// What Spark seeds its choice among equally near bins with.
+const TIE_SEED: u64 = 31183;
+
+/// The sequence of `java.util.Random.nextDouble`.
+fn java_doubles(seed: u64) -> impl FnMut() -> f64 {
+    const MULTIPLIER: u64 = 0x5_DEEC_E66D;
+    let mut state = seed ^ MULTIPLIER;
+    let mut bits = move |count: u32| {
+        state = state.wrapping_mul(MULTIPLIER).wrapping_add(11) & ((1 << 48) - 1);
+        state >> (48 - count)
+    };
+    move || (bits(26) << 27 | bits(27)) as f64 / (1u64 << 53) as f64
+}
+
+/// The later of the two nearest bins.
+fn nearest_pair(bins: &[(f64, f64)], random: &mut dyn FnMut() -> f64) -> usize {
+    let (gap, mut ties) = (|place: usize| bins[place].0 - bins[place - 1].0, 1.0);
+    (2..bins.len()).fold(1, |best, place| {
+        if gap(place) == gap(best) {
+            ties += 1.0;
+            return if random() <= 1.0 / ties { place } else { best };
+        }
+        if gap(place) < gap(best) {
+            ties = 1.0;
+            return place;
+        }
+        best
+    })
+}
+
 /// Ben-Haim and Tom-Tov's streaming histogram: each value is a bin, and the two nearest merge when there are too many.
 fn histogram(call: Call) -> Result<Expr> {
     let (most, element, args) = (
@@ -202,16 +232,14 @@ fn histogram(call: Call) -> Result<Expr> {
     let finish = each_group(&result, move |columns| {
         let (values, element) = (doubles(&columns[0])?, element.clone());
         Ok(move |rows: Range<usize>| {
-            let mut bins: Vec<(f64, f64)> = Vec::new();
+            let (mut bins, mut random) = (Vec::<(f64, f64)>::new(), java_doubles(TIE_SEED));
             for value in &values[rows] {
                 match bins.binary_search_by(|(centre, _)| centre.total_cmp(value)) {
                     Ok(place) => bins[place].1 += 1.0,
                     Err(place) => bins.insert(place, (*value, 1.0)),
                 }
-                let gap = |place: &usize| bins[*place].0 - bins[place - 1].0;
-                if let Some(place) =
-                    (1..bins.len()).filter(|_| bins.len() > most).min_by(|a, b| gap(a).total_cmp(&gap(b)))
-                {
+                if bins.len() > most {
+                    let place = nearest_pair(&bins, &mut random);
                     let ((right, weight), (left, other)) = (bins.remove(place), bins[place - 1]);
                     let height = weight + other;
                     bins[place - 1] = (left * (other / height) + right / height * weight, height);

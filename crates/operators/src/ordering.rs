@@ -1,7 +1,7 @@
 //! Finds the order of a batch's rows. Rows that tie stay in the order they had.
 //!
 //! Keys of fixed width are squeezed, with the row's number, into one integer, using only the bits in which the
-//! batch's values differ. Other keys are compared as Arrow's row format, by their first bytes where those differ.
+//! batch's values differ. Other keys are sorted as Arrow's row format, a few bytes at a time.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
@@ -75,12 +75,12 @@ fn squeeze(keys: &[ArrayRef], options: &[SortOptions], room: u32) -> Result<Opti
 
 /// The first `fetch` rows in order.
 pub(crate) fn sorted_rows(keys: &[ArrayRef], options: &[SortOptions], fetch: usize) -> Result<Vec<u32>> {
-    fn least<T>(mut items: Vec<T>, fetch: usize, order: impl Fn(&T, &T) -> std::cmp::Ordering) -> Vec<T> {
+    fn least<T: Ord>(mut items: Vec<T>, fetch: usize) -> Vec<T> {
         if fetch < items.len() {
-            items.select_nth_unstable_by(fetch, &order);
+            items.select_nth_unstable(fetch);
             items.truncate(fetch);
         }
-        items.sort_unstable_by(order);
+        items.sort_unstable();
         items
     }
     let rows = keys[0].len();
@@ -89,28 +89,45 @@ pub(crate) fn sorted_rows(keys: &[ArrayRef], options: &[SortOptions], fetch: usi
     if let Some((packed, bits)) = squeeze(keys, options, 128 - row_bits)? {
         let numbered = packed.into_iter().enumerate().map(|(row, key)| key << row_bits | row as u128);
         return Ok(if bits + row_bits <= 64 {
-            least(numbered.map(|key| key as u64).collect(), fetch, Ord::cmp)
-                .iter()
-                .map(|key| *key as u32 & mask)
-                .collect()
+            least(numbered.map(|key| key as u64).collect(), fetch).iter().map(|key| *key as u32 & mask).collect()
         } else {
-            least(numbered.collect(), fetch, Ord::cmp).iter().map(|key| *key as u32 & mask).collect()
+            least(numbered.collect(), fetch).iter().map(|key| *key as u32 & mask).collect()
         });
     }
     let encoded = comparable_rows(keys, options)?;
-    let bytes = |row: u32| encoded.row(row as usize).data();
-    let shared = |length: usize, row| bytes(0)[..length].iter().zip(bytes(row)).take_while(|(a, b)| a == b).count();
-    let common = if rows == 0 { 0 } else { (1..rows as u32).fold(bytes(0).len(), shared) };
-    let prefixed = (0..rows as u32).map(|row| {
-        let (mut prefix, rest) = ([0; 16], &bytes(row)[common..]);
-        prefix[..rest.len().min(16)].copy_from_slice(&rest[..rest.len().min(16)]);
-        let prefix = u128::from_be_bytes(prefix);
-        (((prefix >> 64) as u64, prefix as u64), row)
-    });
-    let order = |a: &((u64, u64), u32), b: &((u64, u64), u32)| {
-        a.0.cmp(&b.0).then_with(|| bytes(a.1).cmp(bytes(b.1))).then(a.1.cmp(&b.1))
-    };
-    Ok(least(prefixed.collect(), fetch, order).iter().map(|(_, row)| *row).collect())
+    let bytes: Vec<&[u8]> = encoded.iter().map(|row| row.data()).collect();
+    let mut order: Vec<u32> = (0..rows as u32).collect();
+    if fetch < rows {
+        order.select_nth_unstable_by_key(fetch, |row| (bytes[*row as usize], *row));
+        order.truncate(fetch);
+    }
+    sort_by_bytes(&mut order, &bytes);
+    Ok(order)
+}
+
+/// Sorts by twelve bytes and the row's number as one integer, and then each run that ties by the next twelve.
+/// No row's bytes are a prefix of another's, so zeros may stand for those past the end.
+fn sort_by_bytes(order: &mut [u32], bytes: &[&[u8]]) {
+    const STEP: usize = 12;
+    let (mut pending, mut keys) = (vec![(0..order.len(), 0)], Vec::with_capacity(order.len()));
+    while let Some((run, depth)) = pending.pop() {
+        let key = |row: &u32| {
+            let rest = bytes[*row as usize].get(depth..).unwrap_or_default();
+            let padded = || std::array::from_fn(|place| rest.get(place).copied().unwrap_or(0));
+            u128::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded)) >> 32 << 32 | u128::from(*row)
+        };
+        keys.clear();
+        keys.extend(order[run.clone()].iter().map(key));
+        keys.sort_unstable();
+        order[run.clone()].iter_mut().zip(&keys).for_each(|(row, key)| *row = *key as u32);
+        let mut start = run.start;
+        for ties in keys.chunk_by(|a, b| a >> 32 == b >> 32) {
+            if ties.len() > 1 && bytes[order[start] as usize].len() > depth + STEP {
+                pending.push((start..start + ties.len(), depth + STEP));
+            }
+            start += ties.len();
+        }
+    }
 }
 
 /// For each row but the first, whether its keys differ from those of the row before.

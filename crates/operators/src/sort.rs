@@ -27,7 +27,7 @@ use crate::spool::Spool;
 use crate::{BATCH_ROWS, Batches, Runtime};
 
 /// Runs longer than this sort no faster for each row, and need more memory at once.
-const RUN_BYTES: usize = 256 << 20;
+const RUN_BYTES: usize = 48 << 20;
 /// Runs with no more rows than this in all are sorted again rather than merged.
 const RESORT_ROWS: usize = 1 << 16;
 /// What a merge holds of each run.

@@ -234,6 +234,7 @@ impl Scannable for Files {
     }
 
     fn splits(self: Arc<Self>, fields: &[usize], _: &Arc<Runtime>) -> Result<Arc<dyn Splits>> {
+        self.format.check_scan(&fields.iter().filter_map(|field| self.stored.get(*field)).collect_vec())?;
         Ok(Arc::new(FileSplits { layout: self.layout()?, files: self, wanted: fields.to_vec() }))
     }
 }

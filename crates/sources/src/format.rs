@@ -39,6 +39,11 @@ pub(crate) trait Format: Debug + Send + Sync {
         None
     }
 
+    /// Refuses a scan of just these fields, if it could not give the right rows.
+    fn check_scan(&self, _wanted: &[&Field]) -> Result<()> {
+        Ok(())
+    }
+
     /// A reader that will be asked only for the `wanted` among the fields.
     fn reader(
         &self,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayData, ArrayRef, RecordBatch, make_array};
 use arrow::datatypes::{DataType as ArrowType, FieldRef, IntervalUnit, Schema, SchemaRef};
-use firesteel_functions_aggregate::footprint;
+use firesteel_functions_aggregate::{compact, footprint};
 use firesteel_operators::KeyTable;
 use firesteel_types::arrow::{batch_of, export, export_schema};
 use firesteel_types::{DataType, Field, Result};
@@ -118,7 +118,11 @@ fn repeats(batches: &[RecordBatch], column: usize) -> Result<bool> {
 impl Writer for ParquetWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         if let Some((_, _, first)) = &mut self.waiting {
-            first.push(batch.clone());
+            first.push(batch_of(
+                batch.schema_ref(),
+                batch.columns().iter().map(compact).collect::<Result<_>>()?,
+                batch.num_rows(),
+            )?);
             return if first.iter().map(RecordBatch::num_rows).sum::<usize>() < TRIAL_ROWS {
                 Ok(())
             } else {

@@ -53,6 +53,7 @@ pub(crate) struct TextFormat {
     line_end: String,
     charset: Charset,
     compression: Option<String>,
+    corrupt_column: Option<String>,
 }
 
 impl TextFormat {
@@ -78,11 +79,14 @@ impl TextFormat {
             Some(given) => Separator::Given(given.into()),
             None => Separator::Newline,
         };
+        let corrupt_column =
+            options.get("columnNameOfCorruptRecord").or(settings.get("spark.sql.columnNameOfCorruptRecord"));
         let charset = options.get("encoding").or(options.get("charset")).filter(|_| name != "text");
         Ok(Self {
             name,
             dialect,
             separator,
+            corrupt_column: corrupt_column.filter(|_| name != "text").map(str::to_owned),
             line_end: line_end.unwrap_or("\n").into(),
             charset: charset.map_or(Ok(Charset::Utf8), Charset::named)?,
             compression: options.get("compression").or(options.get("codec")).map(str::to_owned),
@@ -109,6 +113,19 @@ impl Format for TextFormat {
 
     fn infer(&self, files: &[DataFile], cores: usize) -> Result<Option<Vec<Field>>> {
         self.dialect.infer(self, files, cores)
+    }
+
+    fn check_scan(&self, wanted: &[&Field]) -> Result<()> {
+        match wanted {
+            [only] if Some(&*only.name) == self.corrupt_column.as_deref() => bail!(
+                Analysis,
+                "UNSUPPORTED_FEATURE.QUERY_ONLY_CORRUPT_RECORD_COLUMN",
+                "A query cannot read only `{}`, since what is corrupt depends on the other columns. Cache the rows first. \
+    If it is the only column, the file may need the option `multiLine`.",
+                only.name
+            ),
+            _ => Ok(()),
+        }
     }
 
     fn is_splittable(&self, file: &DataFile) -> bool {
