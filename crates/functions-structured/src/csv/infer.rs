@@ -13,6 +13,8 @@ use crate::{Codec, Inference};
 
 pub(super) struct Types {
     csv: Csv,
+    /// A line that repeats it tells nothing of the types.
+    header: Option<String>,
     names: Vec<String>,
     types: Vec<DataType>,
 }
@@ -34,6 +36,7 @@ impl Types {
         };
         Self {
             csv: csv.clone(),
+            header: csv.header.then(|| first.into()),
             types: vec![DataType::Null; given.len()],
             names: given.into_iter().enumerate().map(name).collect(),
         }
@@ -76,8 +79,9 @@ impl Csv {
 
 impl Inference for Types {
     fn push(&mut self, record: &[u8]) -> Result<()> {
-        let Self { csv, types, .. } = self;
-        if csv.ignores(record) || !csv.infers_types {
+        let Self { csv, types, header, .. } = self;
+        if csv.ignores(record) || !csv.infers_types || header.as_ref().is_some_and(|header| header.as_bytes() == record)
+        {
             return Ok(());
         }
         csv.each_value(&as_text(record), types.len(), |index, value| {

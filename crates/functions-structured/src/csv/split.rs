@@ -67,7 +67,7 @@ impl Csv {
     #[inline(always)]
     fn quoted<'a>(&self, text: &'a str, quote: u8) -> Result<(Option<Cow<'a, str>>, &'a str)> {
         let escape = self.escape.unwrap_or(quote);
-        match text.bytes().position(|byte| byte == quote || byte == escape) {
+        match text.bytes().position(|byte| byte == quote || byte == escape || byte == b'\r') {
             Some(end)
                 if text.as_bytes()[end] == quote
                     && self.ends_value(&text[end + 1..])
@@ -88,6 +88,9 @@ impl Csv {
                 || (Some(c) == escape_of_escape && next.is_some() && next == escape)
             {
                 value.extend(chars.next());
+                continue;
+            }
+            if c == '\r' && next == Some('\n') && self.line_end.is_none() {
                 continue;
             }
             let after_blanks = rest.trim_start_matches(|c| is_blank(c) && !self.delimiter.starts_with(c));
