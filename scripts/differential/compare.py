@@ -21,10 +21,10 @@ from engine import FIRESTEEL, SPARK, Engine
 from expressions import Expression
 
 ZONES = ["UTC", "America/Los_Angeles", "Asia/Kathmandu"]
-# Expressions share a query until one fails, and settings for this many queries.
-TOGETHER = 6
-ROUND = 300
-ROWS_PER_CASE = 6
+# So many expressions share a query, and so many queries share their settings and data.
+TOGETHER = 16
+ROUND = 100
+ROWS_PER_CASE = 4
 
 
 def close(a: Any, b: Any) -> bool:
@@ -65,16 +65,16 @@ class Comparison:
         return f"SELECT {columns} FROM awkward WHERE id BETWEEN {rows[0]} AND {rows[-1]}"
 
     def expressions(self, cases: list[Expression], rows: range) -> None:
-        sql = self.select(cases, rows)
-        got = self.ours.run(sql)
-        verdict = "" if "error" in got and len(cases) > 1 else self.verdict(self.spark.run(sql), got)
-        if verdict != "same" and len(cases) > 1:
-            self.expressions(cases[: len(cases) // 2], rows)
-            self.expressions(cases[len(cases) // 2 :], rows)
-            return
-        self.tally[verdict] += len(cases)
-        if verdict != "same":
-            self.shrink(cases[0], rows)
+        """Spark is slow to ask, so the cases that Firesteel answers go to it together."""
+        answered = [case for case in cases if "rows" in self.ours.run(self.select([case], rows))]
+        if answered and self.verdict(*self.both(self.select(answered, rows))) == "same":
+            self.tally["same"] += len(answered)
+            cases = [case for case in cases if case not in answered]
+        for case in cases:
+            verdict = self.verdict(*self.both(self.select([case], rows)))
+            self.tally[verdict] += 1
+            if verdict != "same":
+                self.shrink(case, rows)
 
     def shrink(self, case: Expression, rows: range) -> None:
         smaller = [(part, rows) for part in case.parts if part.parts] + [

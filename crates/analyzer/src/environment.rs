@@ -53,6 +53,8 @@ pub struct SqlFunction {
     /// Each with its default.
     pub parameters: Vec<(Field, Option<Expr>)>,
     pub body: FunctionBody,
+    /// Those that it was made under.
+    pub settings: Settings,
 }
 
 /// Where no result type is declared, it is the body's.

@@ -15,7 +15,7 @@ pub(crate) enum Item {
         column: Column,
         keys: Vec<Expr>,
     },
-    /// A window with one call, or a generator.
+    /// A window with one call, a generator, a Python call, or a projection of columns to add.
     Operator(Node),
     Subquery(Join, Logical),
 }
@@ -130,6 +130,7 @@ impl Hoisted {
                         None => windows.push(Node::Window { partition, order, calls }),
                     }
                 }
+                Item::Operator(Node::Project(added)) => plan = plan.extend(added),
                 Item::Operator(node) => plan = plan.under(node),
                 Item::Subquery(join, subquery) => plan = plan.join(subquery, join),
                 Item::Aggregate(_) | Item::GroupingId { .. } => return Err(misplaced(&item)),

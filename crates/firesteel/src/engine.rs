@@ -25,6 +25,8 @@ const UNHONOURED: &[(&str, &str)] = &[
     ("spark.sql.extensions", ""),
     ("spark.sql.function.", "false"),
     ("spark.sql.legacy.", "false"),
+    ("spark.sql.optimizer.decorrelateExistsInSubqueryLegacy", "false"),
+    ("spark.sql.optimizer.decorrelateSubqueryLegacy", "false"),
     ("spark.sql.storeAssignmentPolicy", "ANSI"),
 ];
 

@@ -221,7 +221,7 @@ pub(crate) fn parse_function(
         .iter()
         .map(|field| Ok((field.clone(), default_of(field, settings)?)))
         .collect::<Result<_>>()?;
-    Ok(Arc::new(SqlFunction { name, parameters, body }))
+    Ok(Arc::new(SqlFunction { name, parameters, body, settings: settings.clone() }))
 }
 
 /// The last part of a name that is bare, or within `session` or `system.session`.

@@ -1,7 +1,7 @@
 //! What can be told about conditions and plans without running them.
 
 use firesteel_expr::{ColumnSet, Expr, Op};
-use firesteel_logical::{JoinKey, Logical, Node};
+use firesteel_logical::{JoinKey, JoinKind, Logical, Node};
 use firesteel_types::descend;
 
 pub fn uses_only(expr: &Expr, columns: &ColumnSet) -> bool {
@@ -64,6 +64,7 @@ pub fn exactly_one_row(plan: &Logical) -> bool {
     match plan.node() {
         Node::Aggregate { keys, .. } => keys.is_empty(),
         Node::Range { start: 0, end: 1, step: 1, .. } => true,
+        Node::Join(join) if join.kind == JoinKind::Single => descend(|| exactly_one_row(&plan.inputs()[0])),
         Node::Values { batch, .. } => batch.num_rows() == 1,
         Node::Project(_) | Node::Sort { .. } => descend(|| exactly_one_row(&plan.inputs()[0])),
         _ => false,

@@ -42,6 +42,14 @@ impl Optimizer<'_> {
             (Node::Join(join), [left, right]) if join.lateral => {
                 Ok(self.unnest(left.clone(), right, Join { lateral: false, ..join.clone() })?.select(plan.columns()))
             }
+            // Checked for a second row on its own, the value is one row that joins can be ordered around.
+            (Node::Join(join), [left, right])
+                if join.kind == JoinKind::Single && join.conditions.is_empty() && !exactly_one_row(left) =>
+            {
+                Ok(left
+                    .clone()
+                    .join(Logical::one_row().join(right.clone(), join.clone()), Join::new(JoinKind::Inner, Vec::new())))
+            }
             _ => Ok(plan),
         }
     }

@@ -1,8 +1,10 @@
-//! Merges neighbouring projections, unions and sorts.
+//! Merges neighbouring projections, unions, windows and sorts.
 
 use firesteel_expr::{ColumnId, Expr};
 use firesteel_logical::{Logical, Named, Node};
 use foldhash::HashMap;
+
+use crate::conditions::uses_only;
 
 /// Keeps a long chain of columns, each made from the last, from becoming one deep expression.
 pub const MAX_INLINED_SIZE: u32 = 100;
@@ -20,9 +22,33 @@ pub fn merge(plan: Logical) -> Logical {
             };
             plan.with_inputs(plan.inputs().iter().flat_map(flat).collect())
         }
+        (Node::Window { .. }, _) => one_window(&plan).unwrap_or(plan),
         (Node::Sort { global: true, .. }, Node::Sort { .. }) => plan.with_inputs(input.inputs().to_vec()),
         _ => plan,
     }
+}
+
+/// Two windows over the same rows, with at most a projection between them that the upper one does not need.
+fn one_window(plan: &Logical) -> Option<Logical> {
+    let between = &plan.inputs()[0];
+    let (lower, outputs) = match between.node() {
+        Node::Project(outputs) if !between.node().is_volatile() => (&between.inputs()[0], outputs.clone()),
+        _ => (between, between.columns().iter().map(Named::pass).collect()),
+    };
+    let (Node::Window { partition, order, calls }, Node::Window { partition: by, order: ordered, calls: first }) =
+        (plan.node(), lower.node())
+    else {
+        return None;
+    };
+    let below = &lower.inputs()[0];
+    let available = below.id_set();
+    if (partition, order) != (by, ordered) || !plan.node().exprs().iter().all(|expr| uses_only(expr, &available)) {
+        return None;
+    }
+    let both =
+        Node::Window { partition: by.clone(), order: ordered.clone(), calls: [first.as_slice(), calls].concat() };
+    let added = plan.columns()[outputs.len()..].iter().map(Named::pass);
+    Some(below.clone().under(both).project(outputs.into_iter().chain(added).collect()))
 }
 
 /// As in Spark, a column that is used once is computed where it is used, so that a `CASE` there can skip it.

@@ -68,7 +68,7 @@ pub fn open(request: &Open, settings: &Settings, runtime: &Runtime) -> Result<Ar
     let relaxed = |field: &Field| Field {
         data_type: field.data_type.without_length_limits().as_nullable(),
         nullable: true,
-        ..field.clone()
+        ..field.without_length_limits()
     };
     let stored: Arc<[Field]> = stored.iter().filter(|field| !is_partition(field)).map(relaxed).collect();
     if !(request.is_table && files.is_empty()) {

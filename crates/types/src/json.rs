@@ -88,3 +88,27 @@ fn named_type(name: &str) -> Option<DataType> {
     let days = DayTimeUnit::ALL.into_iter().flat_map(|first| DayTimeUnit::ALL.map(|last| DayTime(first, last)));
     plain.into_iter().chain([CalendarInterval, Variant]).chain(months).chain(days).find(|kind| kind.type_name() == name)
 }
+
+/// Where Spark notes that a string column was declared as `CHAR`.
+const DECLARED_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
+
+impl Field {
+    /// As queries see it: a `STRING`, whose metadata tells if it was a `CHAR`.
+    pub fn without_length_limits(&self) -> Field {
+        let mut plain = Field { data_type: self.data_type.without_length_limits(), ..self.clone() };
+        if let DataType::Char(_) = self.data_type {
+            let mut metadata = field_to_json(self)["metadata"].take();
+            metadata[DECLARED_TYPE] = self.data_type.to_string().into();
+            plain.metadata = Some(metadata.to_string().into());
+        }
+        plain
+    }
+}
+
+/// The declared length of the `CHAR` column that has this metadata.
+pub fn char_length_in(metadata: &str) -> Option<usize> {
+    match named_type(serde_json::from_str::<Json>(metadata).ok()?[DECLARED_TYPE].as_str()?)? {
+        DataType::Char(length) => Some(length as usize),
+        _ => None,
+    }
+}

@@ -14,6 +14,7 @@ mod zone;
 pub use collation::Collation;
 pub use data_type::{DataType, DayTimeUnit, Field, Fields, MAX_PRECISION, YearMonthUnit, quote_if_needed};
 pub use error::{Error, ErrorClass, Result, Span};
+pub use json::char_length_in;
 pub use settings::Settings;
 pub use value::{Literal, Value};
 pub use zone::Zone;

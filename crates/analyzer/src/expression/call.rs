@@ -236,7 +236,7 @@ impl Analyzer<'_> {
         }
         let counts_all =
             counts_rows && args.iter().all(|arg| arg.expr.as_literal().is_some_and(|value| !value.is_null()));
-        let exprs = if counts_all { Vec::new() } else { args.iter().map(|arg| arg.expr.clone()).collect() };
+        let exprs = if counts_all { Vec::new() } else { self.operands(definition.name, &args)? };
         let mut call = Call::new(definition, exprs, self.settings, firesteel_functions::lookup, self.now);
         (call.distinct, call.ignore_nulls, call.order) =
             (function.distinct, function.ignore_nulls == Some(true), order);
@@ -261,7 +261,9 @@ impl Analyzer<'_> {
             expr = name_zipped_fields(&expr, &args);
         }
         let shared = firesteel_functions::common_collation(&args.iter().map(|arg| arg.expr.clone()).collect_vec());
-        if let Some(DataType::Collated(collation)) = shared.filter(|_| definition.name != "collate") {
+        if let Some(DataType::Collated(collation)) =
+            shared.filter(|_| !["collate", "encode", "decode", "to_binary"].contains(&definition.name))
+        {
             let literals =
                 args.iter_mut().filter(|arg| arg.expr.as_literal().is_some_and(|value| value.as_str().is_some()));
             literals.for_each(|arg| arg.title = format!("'{}' collate {collation}", arg.title));

@@ -6,6 +6,7 @@ mod equivalence;
 mod frame_column;
 mod literal;
 mod nested;
+mod padding;
 mod special;
 mod sql_function;
 mod star;

@@ -29,8 +29,9 @@ impl Analyzer<'_> {
         let FunctionBody::Scalar(body, returns) = &function.body else {
             bail!(Analysis, "NOT_A_SCALAR_FUNCTION", "`{}` gives a table: call it in FROM.", function.name)
         };
-        let resolve_body =
-            |analyzer: &mut Self| analyzer.over(&Relation::one_row(), Clause::Select, |analyzer| analyzer.typed(body));
+        let resolve_body = |analyzer: &mut Analyzer| {
+            analyzer.over(&Relation::one_row(), Clause::Select, |analyzer| analyzer.typed(body))
+        };
         let ((value, hoisted), titles) = self.in_body(function, args, resolve_body)?;
         if hoisted.has(|item| !matches!(item, crate::hoisted::Item::Subquery(..))) {
             bail!(
@@ -83,7 +84,7 @@ impl Analyzer<'_> {
         &mut self,
         function: &SqlFunction,
         args: &[ast::Expr],
-        work: impl FnOnce(&mut Self) -> Result<T>,
+        work: impl FnOnce(&mut Analyzer) -> Result<T>,
     ) -> Result<(T, String)> {
         if self.open_functions.contains(&function.name) {
             bail!(
@@ -117,15 +118,14 @@ impl Analyzer<'_> {
             };
             parameters.push((field.name.to_string(), self.cast(value.expr, &field.data_type.without_length_limits())?));
         }
-        let outside = (
-            std::mem::replace(&mut self.parameters, parameters),
-            std::mem::take(&mut self.enclosing),
-            std::mem::take(&mut self.common_tables),
-        );
-        self.open_functions.push(function.name.clone());
-        let outcome = work(self);
-        self.open_functions.pop();
-        (self.parameters, self.enclosing, self.common_tables) = outside;
-        Ok((outcome?, titles.join(", ")))
+        let open_functions = [self.open_functions.as_slice(), std::slice::from_ref(&function.name)].concat();
+        let mut body = Analyzer {
+            settings: &function.settings,
+            now: self.now,
+            parameters,
+            open_functions,
+            ..Analyzer::new(self.environment)
+        };
+        Ok((work(&mut body)?, titles.join(", ")))
     }
 }

@@ -12,6 +12,9 @@ use crate::hoisted::{Hoisted, Item, columns_of};
 use crate::level::Clause;
 use crate::relation::{Attribute, Parent, Relation};
 
+/// A larger alias becomes a column, since each use copies it and a chain of them would grow exponentially.
+const MAX_ALIAS_SIZE: u32 = 500;
+
 impl Analyzer<'_> {
     pub(crate) fn project(&mut self, input: Relation, columns: &[ast::Expr]) -> Result<Relation> {
         self.select(input, None, columns, None)
@@ -59,12 +62,17 @@ impl Analyzer<'_> {
                 ast::Expr::Alias { child, names, .. } => (&**child, names.as_slice()),
                 other => (other, [].as_slice()),
             };
-            let resolved = match unaliased {
+            let mut resolved = match unaliased {
                 ast::Expr::Function(function) if Self::generator_of(function).is_some() => {
                     self.generate(function, false, names)?
                 }
                 _ => self.expand(column)?,
             };
+            for large in resolved.iter_mut().filter(|item| item.aliased && item.expr.size() > MAX_ALIAS_SIZE) {
+                let named = Named::fresh(large.expr.clone());
+                large.expr = named.column().expr();
+                self.level.hoisted.0.push(Item::Operator(Node::Project(vec![named])));
+            }
             let aliases = resolved
                 .iter()
                 .filter(|item| item.aliased || (item.qualifier.is_none() && item.name.is_some()))
