@@ -14,9 +14,9 @@ from pathlib import Path
 
 # For each suite, the least percentage after each word of its last line.
 FLOORS = {
-    ("sql.py",): {"answers": 95.0, "refusals": 90.0},
-    ("doctests.py", "dataframe"): {"all": 89.0},
-    ("doctests.py", "functions"): {"all": 97.0},
+    ("sql.py",): {"answers": 97.0, "refusals": 92.0},
+    ("doctests.py", "dataframe"): {"all": 92.0},
+    ("doctests.py", "functions"): {"all": 98.0},
 }
 
 

@@ -1,6 +1,6 @@
-"""Runs seeded random expressions and queries on Spark and on Firesteel, and prints the smallest form of what differs.
+"""Runs seeded random calls, expressions and queries on Spark and on Firesteel, and prints what differs, shrunk.
 
-    python scripts/differential/compare.py --seed 1 --expressions 5000 --queries 500
+    python scripts/differential/compare.py --seed 1 --calls 2000 --expressions 5000 --queries 500
 
 It needs `pyspark` and Java, and `firesteel` on the path. A difference is *silent* when both engines give rows and those
 differ, or when only Firesteel gives any. It exits with 1 if there is one.
@@ -15,8 +15,10 @@ import sys
 from collections import Counter
 from typing import Any
 
+import calls
 import expressions
 import queries
+from calls import Call
 from engine import FIRESTEEL, SPARK, Engine
 from expressions import Expression
 
@@ -38,6 +40,10 @@ def close(a: Any, b: Any) -> bool:
         return False
 
 
+def type_and_text(sql: str) -> str:
+    return f"typeof({sql}), CAST({sql} AS STRING)"
+
+
 class Comparison:
     def __init__(self) -> None:
         self.spark, self.ours = Engine(SPARK), Engine(FIRESTEEL)
@@ -46,6 +52,11 @@ class Comparison:
 
     def both(self, sql: str, view: str = "") -> tuple[dict[str, Any], dict[str, Any]]:
         return self.spark.run(sql, view), self.ours.run(sql, view)
+
+    def configure(self, ansi: bool, zone: str) -> None:
+        self.settings = f"ANSI {'on' if ansi else 'off'}, {zone}"
+        self.both(f"SET spark.sql.ansi.enabled = {ansi}")
+        self.both(f"SET TIME ZONE '{zone}'")
 
     def verdict(self, want: dict[str, Any], got: dict[str, Any]) -> str:
         if "error" in want:
@@ -60,8 +71,28 @@ class Comparison:
     def report(self, verdict: str, sql: str, want: dict[str, Any], got: dict[str, Any]) -> None:
         print(f"{verdict} ({self.settings})\n  {sql}\n  Spark:     {want}\n  Firesteel: {got}", flush=True)
 
+    def try_call(self, call: Call) -> tuple[str, dict[str, Any], dict[str, Any]]:
+        """Constants are folded and columns are not, so Firesteel is asked both ways."""
+        want, got = self.both(f"SELECT {type_and_text(call.on_constants())}")
+        if "error" in want and "error" in got:
+            return "same" if want["error"].split(".")[0] == got["error"].split(".")[0] else "other error", want, got
+        if self.verdict(want, got) == "same":
+            by_column = self.ours.run(f"SELECT {type_and_text(call.on_columns())} FROM range(1)")
+            if "rows" in by_column and by_column["rows"][0][0] == got["rows"][0][0] and by_column != got:
+                return "silent: other values on columns", want, by_column
+        return self.verdict(want, got), want, got
+
+    def call(self, call: Call) -> None:
+        verdict, want, got = self.try_call(call)
+        self.tally[verdict] += 1
+        if verdict != "same":
+            for place in range(len(call.args)):
+                if (plainer := self.try_call(call.plainer(place)))[0] == verdict:
+                    call, (_, want, got) = call.plainer(place), plainer
+            self.report(verdict, call.on_constants(), want, got)
+
     def select(self, cases: list[Expression], rows: range) -> str:
-        columns = ", ".join(f"typeof({case.sql}), CAST({case.sql} AS STRING)" for case in cases)
+        columns = ", ".join(type_and_text(case.sql) for case in cases)
         return f"SELECT {columns} FROM awkward WHERE id BETWEEN {rows[0]} AND {rows[-1]}"
 
     def expressions(self, cases: list[Expression], rows: range) -> None:
@@ -99,6 +130,7 @@ class Comparison:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--calls", type=int, default=1000)
     parser.add_argument("--expressions", type=int, default=1000)
     parser.add_argument("--queries", type=int, default=100)
     args = parser.parse_args()
@@ -106,10 +138,7 @@ def main() -> None:
     generator = expressions.Generator(draws)
     for number in range(math.ceil(args.expressions / TOGETHER)):
         if number % ROUND == 0:
-            ansi, zone = number // ROUND % 2 == 0, draws.choice(ZONES)
-            comparison.settings = f"ANSI {'on' if ansi else 'off'}, {zone}"
-            comparison.both(f"SET spark.sql.ansi.enabled = {ansi}")
-            comparison.both(f"SET TIME ZONE '{zone}'")
+            comparison.configure(number // ROUND % 2 == 0, draws.choice(ZONES))
             comparison.both(expressions.table(draws), "awkward")
         first = draws.randrange(expressions.ROWS - ROWS_PER_CASE)
         comparison.expressions([generator.expression() for _ in range(TOGETHER)], range(first, first + ROWS_PER_CASE))
@@ -120,6 +149,12 @@ def main() -> None:
             for name, rows in tables.items():
                 comparison.both(rows, name)
         comparison.query(queries.Generator(draws).query())
+    examples = calls.examples(comparison.spark) if args.calls else []
+    templates = [call for call in examples if "rows" in comparison.ours.run(f"SELECT {call.on_constants()}")]
+    for number in range(args.calls):
+        if number % ROUND == 0:
+            comparison.configure(number // ROUND % 2 == 0, draws.choice(ZONES))
+        comparison.call(calls.random_call(draws, templates))
     comparison.spark.stop()
     comparison.ours.stop()
     print(dict(comparison.tally))

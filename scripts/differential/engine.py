@@ -1,4 +1,4 @@
-"""One engine, as a process of its own that answers SQL sent on its standard input. Run as a script, it is that process."""
+"""One engine, as a process that answers SQL sent on its standard input. Run as a script, it is that process."""
 
 from __future__ import annotations
 

@@ -148,7 +148,8 @@ def literal(kind: str, draws: random.Random) -> str:
 def table(draws: random.Random) -> str:
     """A query with an id, and two columns of each type."""
     rows = (", ".join([str(row), *(literal(kind, draws) for kind in VALUES for _ in "12")]) for row in range(ROWS))
-    return f"SELECT * FROM VALUES ({'), ('.join(rows)}) AS t(id, {', '.join(f'{kind}_{n}' for kind in VALUES for n in '12')})"
+    names = ", ".join(f"{kind}_{n}" for kind in VALUES for n in "12")
+    return f"SELECT * FROM VALUES ({'), ('.join(rows)}) AS t(id, {names})"
 
 
 @dataclass(frozen=True)

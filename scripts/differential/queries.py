@@ -1,4 +1,4 @@
-"""Random queries over small tables with nulls and repeats. Each has the integer columns a, b and c, and one right answer."""
+"""Random queries over small tables with nulls and repeats. Each has integer columns a, b and c, and one answer."""
 
 from __future__ import annotations
 
@@ -42,10 +42,8 @@ class Generator:
 
     def source(self, depth: int) -> tuple[str, str]:
         name = next(self.names)
-        return (
-            f"{f'({self.query(depth - 1)})' if depth > 0 and self.draws.random() < 0.4 else self.draws.choice(TABLES)} {name}",
-            name,
-        )
+        table = f"({self.query(depth - 1)})" if depth > 0 and self.draws.random() < 0.4 else self.draws.choice(TABLES)
+        return f"{table} {name}", name
 
     def correlated(self, outer: list[str], depth: int) -> tuple[str, list[str]]:
         source, name = self.source(depth - 1)
@@ -62,7 +60,8 @@ class Generator:
             case 2:
                 return self.comparison(tables, tables)
             case 3 | 4:
-                return f"{negation}({self.condition(tables, depth - 1)} {self.draws.choice(['AND', 'OR'])} {self.condition(tables, depth)})"
+                left, operator = self.condition(tables, depth - 1), self.draws.choice(["AND", "OR"])
+                return f"{negation}({left} {operator} {self.condition(tables, depth)})"
         body, inner = self.correlated(tables, depth)
         return self.draws.choice(
             [
@@ -79,7 +78,8 @@ class Generator:
             if self.draws.random() < 0.15:
                 body, [inner] = self.correlated(tables, depth)
                 name, limit = next(self.names), self.draws.choice(["", " ORDER BY a, b, c LIMIT 2"])
-                text += f" {self.draws.choice(['JOIN', 'LEFT JOIN'])} LATERAL (SELECT {inner}.* {body}{limit}) {name} ON true"
+                join = self.draws.choice(["JOIN", "LEFT JOIN"])
+                text += f" {join} LATERAL (SELECT {inner}.* {body}{limit}) {name} ON true"
             else:
                 source, name = self.source(depth)
                 extra = f" AND {self.condition([*tables, name], 0)}" if self.draws.random() < 0.4 else ""
