@@ -4,7 +4,7 @@ use firesteel_expr::{Column, Expr};
 use firesteel_types::Result;
 
 use crate::Analyzer;
-use crate::expression::{Resolved, WINDOW_COLUMN};
+use crate::expression::Resolved;
 use crate::hoisted::Hoisted;
 use crate::relation::Relation;
 
@@ -16,7 +16,8 @@ pub(crate) enum Clause {
     Narrow,
     /// Like `Narrow`, but a grouping column goes before a select alias.
     Having,
-    JoinCondition,
+    /// A condition in which a column of a frame that is on both sides means the left one.
+    SelfJoin,
 }
 
 pub(crate) struct Level {
@@ -27,6 +28,8 @@ pub(crate) struct Level {
     pub lambda_parameters: Vec<(String, Column)>,
     pub hoisted: Hoisted,
     pub in_aggregate: bool,
+    /// Whether only `AND`, `OR` and an odd number of `NOT` lie between here and the whole condition.
+    pub is_negated: bool,
     /// Set while a name that both a column and a select alias have is tried in its other meaning.
     pub second_reading: bool,
     /// The titles of this level's columns that the subquery now being analyzed has used.
@@ -36,10 +39,7 @@ pub(crate) struct Level {
 impl Level {
     pub fn new(input: Relation, clause: Clause) -> Self {
         let grouped = input.grouped.as_ref().filter(|_| matches!(clause, Clause::Narrow | Clause::Having));
-        let aliases = grouped
-            .and_then(|grouped| Some((WINDOW_COLUMN.into(), grouped.time_window.clone()?)))
-            .into_iter()
-            .collect();
+        let aliases = grouped.and_then(|grouped| grouped.time_window.clone()).into_iter().collect();
         let hoisted = grouped.map(|grouped| grouped.key_parts.clone()).unwrap_or_default();
         Self {
             input,
@@ -48,6 +48,7 @@ impl Level {
             lambda_parameters: Vec::new(),
             hoisted,
             in_aggregate: false,
+            is_negated: false,
             second_reading: false,
             lent: Vec::new(),
         }

@@ -141,7 +141,8 @@ impl<'a> Scope<'a> {
         match &table.body {
             Body::View(saved) => {
                 let scope = Self { sees_temporary: false, ..self.inner(self.settings_of(saved)?, &saved.database)? };
-                scope.view(&*firesteel_sql::parse_query(&saved.text, &scope.settings)?, &table.columns.0)
+                let string = crate::statement::collation::string_type(&table.properties)?;
+                scope.view(&*firesteel_sql::parse_view(&saved.text, &scope.settings, string)?, &table.columns.0)
             }
             Body::Files(storage) => self.session.read_table(
                 &self.session.table_folder(address, storage)?,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use firesteel_analyzer::{Relation, SqlFunction};
 use firesteel_catalog::DEFAULT_DATABASE;
-use firesteel_plan::{Expr, Name, Plan, PlanKind};
+use firesteel_plan::{Expr, Name, Options, Plan, PlanKind};
 use firesteel_sql::{Context, Parameters, Statement};
 use firesteel_types::arrow::{array_of, batch_of, schema_of};
-use firesteel_types::{Field, Literal, Result, Settings, Value};
+use firesteel_types::{DataType, Field, Literal, Result, Settings, Value};
 use parking_lot::RwLock;
 
 use crate::engine::{Shared, apply_setting};
@@ -43,6 +43,7 @@ pub(crate) struct State {
 pub(crate) struct View {
     pub name: String,
     pub comment: Option<String>,
+    pub properties: Options,
     pub fields: Vec<Field>,
     pub query: Arc<Plan>,
     pub settings: Arc<Settings>,
@@ -106,10 +107,16 @@ impl Session {
 
     pub fn parse(&self, text: &str, parameters: &Parameters) -> Result<Statement> {
         let evaluate = |expr: &Expr| self.evaluate(expr);
-        firesteel_sql::parse_statement(
-            text,
-            &Context { settings: &self.settings(), parameters, evaluate: Some(&evaluate) },
-        )
+        let settings = self.settings();
+        let parse = |string| {
+            let context = Context { settings: &settings, parameters, evaluate: Some(&evaluate), string };
+            let mut statement = firesteel_sql::parse_statement(text, &context)?;
+            self.settle_collation(&mut statement).map(|string| (statement, string))
+        };
+        match parse(DataType::String)? {
+            (statement, DataType::String) => Ok(statement),
+            (_, collated) => Ok(parse(collated)?.0),
+        }
     }
 
     /// Analyzes a plan.

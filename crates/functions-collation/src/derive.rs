@@ -26,7 +26,8 @@ fn strength(expr: &Expr) -> Strength {
         (Op::Column(_), _) | (_, Some(("get_field" | "get_item", _))) => Strength::Implicit,
         _ => {
             let strings = expr.args().iter().filter(|arg| string_in(arg.data_type()).is_some());
-            let own = if expr.data_type().has_collation() { Strength::Implicit } else { Strength::Default };
+            let is_own = expr.data_type().has_collation() && !expr.is_foldable();
+            let own = if is_own { Strength::Implicit } else { Strength::Default };
             descend(|| strings.map(strength).fold(own, Strength::max))
         }
     }
@@ -34,11 +35,16 @@ fn strength(expr: &Expr) -> Strength {
 
 /// The string type that these arguments are compared in. `None` if they ask for different ones.
 pub fn common_type_of(args: &[Expr]) -> Option<DataType> {
-    let strongest = args.iter().filter(|arg| string_in(arg.data_type()).is_some()).max_set_by_key(|arg| strength(arg));
+    // A view's default collation is on its literals, and holds for the plain strings that functions make too.
+    let rank = |arg: &&Expr| match strength(arg) {
+        Strength::Default => (Strength::Default, arg.data_type().has_collation()),
+        stronger => (stronger, false),
+    };
+    let strongest = args.iter().filter(|arg| string_in(arg.data_type()).is_some()).max_set_by_key(rank);
     match strongest.iter().filter_map(|arg| string_in(arg.data_type())).all_equal_value() {
         Ok(string) => Some(string.clone()),
         Err(_) if strongest.first().is_some_and(|arg| strength(arg) == Strength::Explicit) => None,
-        Err(_) => Some(DataType::Collated(Collation::Indeterminate)),
+        Err(_) => Some(DataType::Collated(Collation::INDETERMINATE)),
     }
 }
 

@@ -4,8 +4,10 @@
 //! function does with strings: passes them on, makes new ones, compares them, or searches in them. A function that
 //! is not listed is refused, so that none can compare by bytes unnoticed.
 
+mod case;
 mod compare;
 mod derive;
+mod icu;
 mod search;
 
 use firesteel_expr::prelude::*;
@@ -18,11 +20,11 @@ const PASSING: &str = "aggregate any_value arrays_zip array_size collate collati
     map_keys map_values named_struct nth_value posexplode reverse shuffle size slice transform transform_values typeof zip_with";
 /// These make their result's strings from their arguments', whose collation it takes.
 const DERIVING: &str = "array array_append array_compact array_insert array_join array_prepend array_repeat coalesce concat \
-    concat_ws elt format_string if initcap left lower lpad make_valid_utf8 mask nvl nvl2 overlay repeat right rpad sentences soundex \
+    concat_ws elt format_string if initcap left lower lpad make_valid_utf8 mask nvl nvl2 overlay repeat right rpad sentences \
     stack substring try_validate_utf8 upper validate_utf8 when";
 /// These read the characters alone.
 const READING: &str = "ascii base64 bit_length crc32 decode encode format_number from_csv from_json get_json_object hex is_valid_utf8 length \
-    levenshtein luhn_check md5 octet_length parse_json sha1 sha2 to_binary to_csv to_date to_json to_number to_pretty_string \
+    levenshtein luhn_check md5 octet_length parse_json sha1 sha2 soundex to_binary to_csv to_date to_json to_number to_pretty_string \
     to_timestamp try_to_binary try_to_number unbase64 unhex unix_timestamp";
 
 fn listed(list: &str, call: &Call) -> bool {
@@ -45,6 +47,10 @@ fn bind_plainly(mut call: Call) -> Result<Expr> {
 
 fn bind_collated(mut call: Call) -> Result<Expr> {
     call.order.iter_mut().for_each(|key| key.expr = compare::key(&key.expr));
+    if matches!(call.name, "min_by" | "max_by") && !call.distinct && call.args.len() > 1 {
+        call.args[1] = compare::key(&call.args[1]);
+        return call.bind_as_it_is();
+    }
     let indexes_array = matches!(call.name, "get_item" | "element_at" | "try_element_at" | "get")
         && matches!(call.type_of(0), DataType::Array(..));
     let only_ordered = !call.args.iter().any(|arg| arg.data_type().has_collation());
@@ -55,13 +61,18 @@ fn bind_collated(mut call: Call) -> Result<Expr> {
     if listed(READING, &call) {
         return bind_plainly(call);
     }
+    if let DataType::Collated(collation) = string
+        && let Some(changed) = case::bind(&call, collation)?
+    {
+        return Ok(with_type(changed, &string));
+    }
     let collation = match string {
         DataType::Collated(collation) if !listed(DERIVING, &call) && (call.name != "listagg" || call.distinct) => {
             collation
         }
         _ => return Ok(with_type(bind_plainly(call)?, &string)),
     };
-    if collation == Collation::Indeterminate {
+    if collation == Collation::INDETERMINATE {
         bail!(
             Analysis,
             "INDETERMINATE_COLLATION_IN_EXPRESSION",
@@ -69,11 +80,14 @@ fn bind_collated(mut call: Call) -> Result<Expr> {
             call.name
         );
     }
+    let only_literals = call.args.iter().all(|arg| !arg.data_type().has_collation() || arg.as_literal().is_some());
     call.args = call.args.into_iter().map(|arg| with_type(arg, &string)).collect();
     match compare::bind(&call, collation)?
         .map_or_else(|| search::bind(&mut call, collation), |bound| Ok(Some(bound)))?
     {
         Some(bound) => Ok(with_type(bound, &string)),
+        // In a view with a default collation, patterns and names of units have it too.
+        None if only_literals => Ok(with_type(bind_plainly(call)?, &string)),
         None => Err(unsupported!("`{}` on strings with the collation {collation}", call.name)),
     }
 }

@@ -7,15 +7,16 @@ use firesteel_types::Collation;
 use itertools::Itertools;
 
 use crate::compare::{fold_case, key_text};
+use crate::icu::Collator;
 use crate::plain;
 
 #[derive(Clone, Copy)]
 struct Searcher(Collation);
 
 impl Searcher {
-    /// The length in bytes of the start of `text` that equals `sought`.
+    /// The length in bytes of the start of `text` that equals `sought`, for a collation with no locale.
     fn prefix(self, text: &str, sought: &str) -> Option<usize> {
-        if !self.0.ignores_case() {
+        if !self.0.ignores_case {
             return text.starts_with(sought).then_some(sought.len());
         }
         let (mut wanted, mut length) = (fold_case(sought).peekable(), 0);
@@ -32,7 +33,11 @@ impl Searcher {
     /// Every match, overlapping ones too.
     fn matches<'t>(self, text: &'t str, sought: &'t str) -> impl Iterator<Item = Range<usize>> + 't {
         let starts = text.char_indices().map(|(start, _)| start).chain([text.len()]);
-        starts.filter_map(move |start| Some(start..start + self.prefix(&text[start..], sought)?))
+        let by_locale = Collator::of(self.0).filter(|_| !sought.is_empty()).map(|collator| collator.matcher(sought));
+        starts.filter_map(move |start| match &by_locale {
+            Some(end_of_match) => Some(start..end_of_match(text, start)?),
+            None => Some(start..start + self.prefix(&text[start..], sought)?),
+        })
     }
 
     fn split<'t>(self, text: &'t str, separator: &str) -> Vec<&'t str> {
@@ -64,20 +69,15 @@ impl Searcher {
     }
 
     fn translate(self, text: &str, from: &str, to: &str) -> String {
-        let key = |letter: char| {
-            if self.0.ignores_case() {
-                fold_case(letter.encode_utf8(&mut [0; 4])).collect()
-            } else {
-                letter.to_string()
-            }
+        let mut collation = self.0;
+        collation.ignores_trailing_spaces = false;
+        let key = |letter: char| key_text(letter.encode_utf8(&mut [0; 4]), collation);
+        let known = from.chars().map(key).collect_vec();
+        let replace = |letter: char| {
+            let key = key(letter);
+            known.iter().position(|known| *known == key).map_or(Some(letter), |index| to.chars().nth(index))
         };
-        text.chars()
-            .filter_map(|letter| {
-                from.chars()
-                    .position(|known| key(known) == key(letter))
-                    .map_or(Some(letter), |index| to.chars().nth(index))
-            })
-            .collect()
+        text.chars().filter_map(replace).collect()
     }
 
     fn trim<'t>(self, name: &str, text: &'t str, letters: &str) -> &'t str {
@@ -89,13 +89,13 @@ impl Searcher {
     fn compute(self, name: &str, row: &[Value]) -> Result<Value> {
         let text = |index: usize| row.get(index).and_then(Value::as_str).unwrap_or_default();
         let bare = |index: usize| {
-            if self.0.ignores_trailing_spaces() { text(index).trim_end_matches(' ') } else { text(index) }
+            if self.0.ignores_trailing_spaces { text(index).trim_end_matches(' ') } else { text(index) }
         };
         let number = |index: usize| row.get(index).and_then(Value::as_int).unwrap_or(1);
         let string = |text: &str| Value::String(text.into());
         Ok(match name {
             "contains" => Value::Boolean(self.matches(bare(0), bare(1)).next().is_some()),
-            "startswith" => Value::Boolean(self.prefix(bare(0), bare(1)).is_some()),
+            "startswith" => Value::Boolean(self.matches(bare(0), bare(1)).next().is_some_and(|found| found.start == 0)),
             "endswith" => Value::Boolean(self.matches(bare(0), bare(1)).any(|found| found.end == bare(0).len())),
             "instr" => self.position(text(0), bare(1), 0),
             "locate" | "position" => {
@@ -127,16 +127,24 @@ pub(crate) fn bind(call: &mut Call, collation: Collation) -> Result<Option<Expr>
     let (name, mut args) = (call.name, call.args.iter().map(plain).collect_vec());
     match name {
         "trim" | "ltrim" | "rtrim" | "btrim" if args.len() == 1 => call.invoke(name, args).map(Some),
-        "like" | "ilike" => call.invoke(if collation.ignores_case() { "ilike" } else { name }, args).map(Some),
+        _ if collation.locale().is_some()
+            && (name.ends_with("like") || name.starts_with("regexp") || name == "split") =>
+        {
+            Err(call.wrong_type(0, "a STRING whose collation is UTF8_BINARY or UTF8_LCASE"))
+        }
+        "like" | "ilike" => call.invoke(if collation.ignores_case { "ilike" } else { name }, args).map(Some),
         "rlike" | "split" | "regexp_extract" | "regexp_extract_all" | "regexp_replace" | "regexp_count"
         | "regexp_substr" | "regexp_instr" => {
-            if collation.ignores_case() {
+            if collation.ignores_case {
                 args[1] = call.invoke("concat", vec![Expr::literal("(?i)"), args[1].clone()])?;
             }
             call.invoke(name, args).map(Some)
         }
         "contains" | "startswith" | "endswith" | "instr" | "locate" | "position" | "replace" | "substring_index"
         | "translate" | "find_in_set" | "split_part" | "trim" | "ltrim" | "rtrim" | "btrim" => {
+            if collation.ignores_accents && !collation.ignores_case && name != "find_in_set" {
+                return Err(call.wrong_type(0, "a STRING whose collation ignores case if it ignores accents"));
+            }
             let result = call.invoke(name, args)?.data_type().clone();
             let counts = matches!(name, "locate" | "position" | "substring_index" | "split_part");
             for index in 0..call.args.len() {

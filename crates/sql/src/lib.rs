@@ -20,7 +20,7 @@ pub use expr::decimal_literal;
 use lexer::Kind;
 use parser::Parser;
 pub use statement::*;
-pub use types::DEFAULT_KEY;
+pub use types::{COLLATION_KEY, DEFAULT_KEY};
 
 /// The values of `:name` and `?`.
 #[derive(Clone, Debug, Default)]
@@ -38,12 +38,14 @@ pub struct Context<'a> {
     pub parameters: &'a Parameters,
     /// For an `IDENTIFIER(..)` of anything but a literal.
     pub evaluate: Option<Evaluate<'a>>,
+    /// The type of string literals, and of `STRING` with no `COLLATE`.
+    pub string: DataType,
 }
 
 impl<'a> Context<'a> {
     pub fn new(settings: &'a Settings) -> Self {
         static NONE: LazyLock<Parameters> = LazyLock::new(Parameters::default);
-        Self { settings, parameters: &NONE, evaluate: None }
+        Self { settings, parameters: &NONE, evaluate: None, string: DataType::String }
     }
 }
 
@@ -53,6 +55,11 @@ pub fn parse_statement(text: &str, context: &Context) -> Result<Statement> {
 
 pub fn parse_query(text: &str, settings: &Settings) -> Result<Arc<Plan>> {
     Parser::new(text, &Context::new(settings)).whole(Parser::query)
+}
+
+/// The query of a view whose default collation gives strings this type.
+pub fn parse_view(text: &str, settings: &Settings, string: DataType) -> Result<Arc<Plan>> {
+    Parser::new(text, &Context { string, ..Context::new(settings) }).whole(Parser::query)
 }
 
 /// An expression, which may have an alias.

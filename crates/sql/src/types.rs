@@ -8,6 +8,8 @@ use crate::parser::Parser;
 
 /// The key in a field's metadata under which its default value is kept, as SQL text.
 pub const DEFAULT_KEY: &str = "CURRENT_DEFAULT";
+/// The property of a database, table or view that holds its default collation.
+pub const COLLATION_KEY: &str = "collation";
 
 impl Parser<'_> {
     pub fn data_type(&mut self) -> Result<DataType> {
@@ -89,20 +91,23 @@ impl Parser<'_> {
         match parsed {
             DataType::Time(_) => drop(self.eat("WITHOUT TIME ZONE")),
             DataType::String if self.eat("COLLATE") => return DataType::collated(&self.name()?.join(".")),
-            DataType::Char(_) | DataType::Varchar(_) if self.eat("COLLATE") => self.binary_collation()?,
+            DataType::String => return Ok(self.context.string.clone()),
+            DataType::Char(_) | DataType::Varchar(_) => {
+                let declared = self.after("COLLATE", |parser| DataType::collated(&parser.name()?.join(".")))?;
+                if declared.as_ref().unwrap_or(&self.context.string).has_collation() {
+                    return Err(unsupported!("a collation on CHAR and VARCHAR"));
+                }
+            }
             _ => {}
         }
         Ok(parsed)
     }
 
-    /// Takes the name of a collation, which must be the one that all strings have.
-    pub fn binary_collation(&mut self) -> Result<()> {
-        match self.name()?.pop() {
-            Some(name) if !name.eq_ignore_ascii_case("UTF8_BINARY") => {
-                Err(unsupported!("the collation {name} as a default, or on CHAR and VARCHAR"))
-            }
-            _ => Ok(()),
-        }
+    /// The name after `DEFAULT COLLATION`, as a property.
+    pub fn default_collation(&mut self) -> Result<(String, String)> {
+        let name = self.name()?.join(".");
+        DataType::collated(&name)?;
+        Ok((COLLATION_KEY.into(), name))
     }
 
     /// `DAY` or `DAY TO SECOND`, if that comes next.

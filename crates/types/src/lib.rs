@@ -11,7 +11,7 @@ mod settings;
 mod value;
 mod zone;
 
-pub use collation::Collation;
+pub use collation::{Collation, Locale};
 pub use data_type::{DataType, DayTimeUnit, Field, Fields, MAX_PRECISION, YearMonthUnit, quote_if_needed};
 pub use error::{Error, ErrorClass, Result, Span};
 pub use json::char_length_in;

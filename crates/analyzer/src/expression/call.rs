@@ -264,8 +264,9 @@ impl Analyzer<'_> {
         if let Some(DataType::Collated(collation)) =
             shared.filter(|_| !["collate", "encode", "decode", "to_binary"].contains(&definition.name))
         {
-            let literals =
-                args.iter_mut().filter(|arg| arg.expr.as_literal().is_some_and(|value| value.as_str().is_some()));
+            let literals = args
+                .iter_mut()
+                .filter(|arg| arg.expr.as_literal().is_some() && *arg.expr.data_type() == DataType::String);
             literals.for_each(|arg| arg.title = format!("'{}' collate {collation}", arg.title));
         }
         let (exprs, mut titles): (Vec<_>, Vec<String>) = args.into_iter().map(|arg| (arg.expr, arg.title)).unzip();

@@ -11,6 +11,7 @@ use crate::Analyzer;
 impl Analyzer<'_> {
     pub(super) fn literal(&self, literal: Literal) -> Result<Resolved> {
         let title = match (&literal.value, &literal.data_type) {
+            (Value::String(text), DataType::Collated(collation)) => format!("'{text}' collate {collation}"),
             (Value::String(text), _) => text.to_string(),
             (Value::Int(number), kind) if kind.is_integral() => number.to_string(),
             (Value::Float(_) | Value::Decimal(_), _) => self.text_of(&literal)?,

@@ -7,6 +7,7 @@ mod frame_column;
 mod literal;
 mod nested;
 mod padding;
+mod session_window;
 mod special;
 mod sql_function;
 mod star;
@@ -22,7 +23,7 @@ use firesteel_types::{Result, bail, descend};
 
 pub(crate) use column::{find, unresolved_column};
 pub(crate) use equivalence::equivalent;
-pub(crate) use time_window::WINDOW_COLUMN;
+pub(crate) use session_window::SESSION_COLUMN;
 
 use crate::Analyzer;
 use crate::relation::Attribute;
@@ -69,6 +70,14 @@ impl Resolved {
 
 impl Analyzer<'_> {
     pub(crate) fn resolve(&mut self, expr: &ast::Expr) -> Result<Resolved> {
+        let around = self.level.is_negated;
+        self.level.is_negated = subquery::is_negated_within(expr, around);
+        let resolved = self.resolve_node(expr);
+        self.level.is_negated = around;
+        resolved
+    }
+
+    fn resolve_node(&mut self, expr: &ast::Expr) -> Result<Resolved> {
         descend(|| match expr {
             ast::Expr::Literal(literal) => self.literal(literal.clone()),
             ast::Expr::TypedText { kind, text, span } => {

@@ -2,7 +2,7 @@
 
 use firesteel_expr::{Column, Expr};
 use firesteel_plan as ast;
-use firesteel_types::{DataType, Field, Result, bail, unsupported};
+use firesteel_types::{DataType, Field, Result, bail};
 use itertools::Itertools;
 
 use super::Resolved;
@@ -24,8 +24,7 @@ impl Analyzer<'_> {
             }
             "current_catalog" => session_value("spark_catalog".into(), name),
             "current_user" | "user" | "session_user" => session_value(self.environment.current_user(), name),
-            "session_window" => Err(unsupported!("session windows")),
-
+            "session_window" => self.session_window(&function.args),
             _ => return Ok(None),
         };
         resolved.map(Some)

@@ -5,23 +5,23 @@ use firesteel_logical::Node;
 use firesteel_plan as ast;
 use firesteel_types::{DataType, DayTimeUnit, Literal, Result, Value, bail, error};
 
-use super::Resolved;
+use super::{Resolved, SESSION_COLUMN};
 use crate::Analyzer;
 use crate::hoisted::Item;
 
-pub(crate) const WINDOW_COLUMN: &str = "window";
+const WINDOW_COLUMN: &str = "window";
 const MAX_OVERLAPPING_WINDOWS: i64 = 100_000;
 
 impl Analyzer<'_> {
-    /// A window that is a key of `GROUP BY` is known to the select list as the column `window`.
+    /// A window that is a key of `GROUP BY` is known to the select list as the column `window` or `session_window`.
     pub(crate) fn name_time_windows(&mut self, grouping: Option<&ast::Grouping>) -> Result<()> {
         let Some(ast::Grouping::Items(items)) = grouping else { return Ok(()) };
         for item in items {
             if let ast::GroupingItem::Key(ast::Expr::Function(function)) = item
-                && function.name.eq_ignore_ascii_case(WINDOW_COLUMN)
+                && let name @ (WINDOW_COLUMN | SESSION_COLUMN) = function.name.to_ascii_lowercase().as_str()
             {
-                let window = self.time_window(&function.args)?;
-                self.level.aliases.push((WINDOW_COLUMN.into(), window.expr));
+                let window = self.function(function, None)?;
+                self.level.aliases.push((name.into(), window.expr));
             }
         }
         Ok(())
@@ -42,10 +42,9 @@ impl Analyzer<'_> {
                 "A window's slide must be positive, above its start, at most its length, and at least 1/{MAX_OVERLAPPING_WINDOWS} of that."
             );
         }
-        let time = self.typed(time)?;
-        let time_type =
-            if *time.data_type() == DataType::TimestampNtz { DataType::TimestampNtz } else { DataType::Timestamp };
-        let micros = self.call("unix_micros", [self.cast(time, &time_type)?.relabel(DataType::Timestamp, true)])?;
+        let time = self.event_time(time)?;
+        let time_type = time.data_type();
+        let micros = self.call("unix_micros", [time.relabel(DataType::Timestamp, true)])?;
         let shifted = |base: &Expr, by: i64| self.call("+", [base.clone(), Expr::literal(by)]);
         let last_start =
             self.call("-", [micros.clone(), self.call("pmod", [shifted(&micros, -offset)?, Expr::literal(slide)])?])?;
@@ -54,10 +53,22 @@ impl Analyzer<'_> {
         };
         let rows = (0..(length + slide - 1) / slide).map(|back| {
             let (start, end) = (shifted(&last_start, -back * slide)?, shifted(&last_start, length - back * slide)?);
-            let covers = self.call("<", [micros.clone(), end.clone()])?;
-            let window = self.named_struct([("start", moment(start)?), ("end", moment(end)?)])?;
-            let row = self.named_struct([(WINDOW_COLUMN, window)])?;
-            Ok(Expr::case([(covers, row.clone())], Expr::null(row.data_type().clone())))
+            Ok((self.call("<", [micros.clone(), end.clone()])?, moment(start)?, moment(end)?))
+        });
+        let windows = rows.collect::<Result<_>>()?;
+        self.hoist_windows(WINDOW_COLUMN, windows)
+    }
+
+    pub(super) fn event_time(&mut self, time: &ast::Expr) -> Result<Expr> {
+        let time = self.typed(time)?;
+        if *time.data_type() == DataType::TimestampNtz { Ok(time) } else { self.cast(time, &DataType::Timestamp) }
+    }
+
+    /// A row for each of the windows whose condition holds. Each is a condition, a start and an end.
+    pub(super) fn hoist_windows(&mut self, name: &str, windows: Vec<(Expr, Expr, Expr)>) -> Result<Resolved> {
+        let rows = windows.into_iter().map(|(holds, start, end)| {
+            let row = self.named_struct([(name, self.named_struct([("start", start), ("end", end)])?)])?;
+            Ok(Expr::case([(holds, row.clone())], Expr::null(row.data_type().clone())))
         });
         let rows = self.call("array", rows.collect::<Result<Vec<_>>>()?)?;
         let elements = self.call("array_compact", [rows])?;
@@ -68,7 +79,7 @@ impl Analyzer<'_> {
             _ => None,
         });
         match known {
-            Some(column) => Ok(Resolved::named(column.expr(), WINDOW_COLUMN)),
+            Some(column) => Ok(Resolved::named(column.expr(), name)),
             None => Ok(self.hoist_generator(elements, false, &[])?.remove(0)),
         }
     }

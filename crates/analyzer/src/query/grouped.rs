@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use firesteel_expr::{Column, ColumnId, ColumnSet, Expr, Op};
 use firesteel_logical::{AggregateCall, Join, Logical, Named, Node};
-use firesteel_types::{DataType, Error, Result, bail, descend, error, internal};
+use firesteel_types::{DataType, Error, Result, bail, descend, error, internal, unsupported};
 
 use super::grouping_sets::Keys;
 use crate::Analyzer;
-use crate::expression::{equivalent, unresolved_column};
+use crate::expression::{SESSION_COLUMN, equivalent, unresolved_column};
 use crate::hoisted::{Hoisted, Item, columns_of, misplaced};
 use crate::level::Clause;
 use crate::relation::Relation;
@@ -22,7 +22,7 @@ pub(crate) struct Grouped {
     /// The subqueries and Python calls inside the keys, which a later clause may repeat.
     pub key_parts: Hoisted,
     /// The time window among the keys, which later clauses know by name.
-    pub time_window: Option<Expr>,
+    pub time_window: Option<(String, Expr)>,
     keys: Vec<(Expr, Column)>,
     /// A bit for each key that a row's set leaves out, the last key lowest.
     grouping_id: Option<Column>,
@@ -112,6 +112,14 @@ fn still_needed(hoisted: &Hoisted, columns: ColumnSet, plan: &Logical, stop: fn(
     Hoisted(absent.cloned().collect()).needed_for(columns, stop)
 }
 
+/// The name and the column of the time window that an item makes.
+fn window_column(item: &Item) -> Option<(String, Expr)> {
+    let Item::Operator(Node::Generate { elements, columns, .. }) = item else { return None };
+    let DataType::Array(row, _) = elements.data_type() else { return None };
+    let DataType::Struct(fields) = &**row else { return None };
+    Some((fields.first()?.name.to_string(), columns.first()?.expr()))
+}
+
 /// Replaces the aggregate node deep in a plan, and passes its new columns up.
 fn with_aggregate(plan: &Logical, old: &Logical, new: &Logical) -> Result<Logical> {
     if plan.address() == old.address() {
@@ -145,13 +153,7 @@ impl Analyzer<'_> {
                 key.data_type().sql()
             );
         }
-        let time_window = needed.0.iter().find_map(|item| {
-            if let Item::Operator(Node::Generate { columns, .. }) = item {
-                columns.first().map(Column::expr)
-            } else {
-                None
-            }
-        });
+        let time_window = needed.0.iter().find_map(window_column);
         let key_parts = Hoisted(
             needed.0.iter().filter(|item| !matches!(item, Item::Operator(Node::Generate { .. }))).cloned().collect(),
         );
@@ -160,7 +162,13 @@ impl Analyzer<'_> {
             true => self.call("sort_maps", [key.clone()]),
             false => Ok(key.clone()),
         };
-        let values = keys.exprs.iter().map(comparable).collect::<Result<Vec<_>>>()?;
+        let mut values = keys.exprs.iter().map(comparable).collect::<Result<Vec<_>>>()?;
+        if let Some((_, session)) = time_window.as_ref().filter(|(name, _)| name == SESSION_COLUMN) {
+            let place = values.iter().position(|key| key == session).filter(|_| keys.sets.is_none());
+            let place =
+                place.ok_or_else(|| unsupported!("a session window inside another key, or in grouping sets"))?;
+            plan = self.merge_sessions(plan, &mut values, place)?;
+        }
         let keep_id = |key: &Expr| Named {
             id: key.as_column().filter(|id| plan.id_set().contains(id)).unwrap_or_else(ColumnId::fresh),
             expr: key.clone(),

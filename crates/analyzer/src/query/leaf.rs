@@ -8,6 +8,7 @@ use firesteel_types::arrow::{array_of, batch_of, schema_of};
 use firesteel_types::{DataType, Field, Result, Value, bail, error};
 use itertools::Itertools;
 
+use super::listings;
 use crate::Analyzer;
 use crate::level::Clause;
 use crate::relation::{Attribute, Relation};
@@ -111,8 +112,14 @@ impl Analyzer<'_> {
         if let Some(python) = self.environment.python_function(&function.name.to_lowercase()) {
             return self.python_table(&python, &function.args);
         }
-        if function.name.eq_ignore_ascii_case("range") {
-            return self.range_function(&function.args);
+        match (function.name.to_ascii_lowercase().as_str(), function.args.as_slice()) {
+            ("range", args) => return self.range_function(args),
+            ("collations", []) => return listings::collations(),
+            ("sql_keywords", []) => return listings::keywords(),
+            (name @ ("collations" | "sql_keywords"), _) => {
+                bail!(Analysis, "WRONG_NUM_ARGS.WITHOUT_SUGGESTION", "`{name}` takes no arguments.")
+            }
+            _ => {}
         }
         if Self::generator_of(function).is_some() {
             let (columns, hoisted) = self.over(&input, Clause::Select, |this| this.generate(function, false, &[]))?;

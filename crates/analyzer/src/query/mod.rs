@@ -5,6 +5,7 @@ mod grouped;
 mod grouping_sets;
 mod join;
 mod leaf;
+mod listings;
 mod narrow;
 mod pivot;
 mod select;

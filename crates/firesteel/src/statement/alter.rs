@@ -24,8 +24,10 @@ impl Session {
                     ..ViewDefinition::temporary(name, ViewScope::Session, IfExists::Replace, query)
                 };
                 self.create_view(match found {
-                    Found::Temporary { global: false, .. } => view,
-                    Found::Temporary { global: true, .. } => ViewDefinition { scope: ViewScope::Global, ..view },
+                    Found::Temporary { view: old, global } => {
+                        let scope = if global { ViewScope::Global } else { ViewScope::Session };
+                        ViewDefinition { scope, properties: old.properties.clone(), ..view }
+                    }
                     Found::Saved(address, old) => {
                         let (name, properties) = (address.parts(), old.properties.into_iter().collect());
                         ViewDefinition { name, scope: ViewScope::Persistent, comment: old.comment, properties, ..view }

@@ -1,6 +1,7 @@
 //! Runs statements. A command's result is a frame of rows at hand, which most often has no columns.
 
 mod alter;
+pub(crate) mod collation;
 mod database;
 mod function;
 mod insert;
@@ -90,8 +91,7 @@ impl Session {
     }
 
     fn cache_table(&self, name: &Name, lazy: bool, level: StorageLevel) -> Result<()> {
-        let frame = self.table(name)?;
-        frame.persist(level)?;
+        let frame = self.persist_table(name, level)?;
         if lazy { Ok(()) } else { frame.fill() }
     }
 

@@ -48,12 +48,13 @@ impl Session {
     }
 
     fn keep_view(&self, definition: ViewDefinition, fields: Vec<Field>) -> Result<()> {
-        let ViewDefinition { mut name, scope, if_exists, comment, query, .. } = definition;
+        let ViewDefinition { mut name, scope, if_exists, comment, properties, query, .. } = definition;
         let name = name.pop().unwrap_or_default();
         let key = self.key(&name);
         let view = Arc::new(View {
             name,
             comment,
+            properties,
             fields,
             query,
             settings: self.settings(),

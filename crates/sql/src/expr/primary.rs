@@ -1,7 +1,7 @@
 //! The operands of operators: names, literals, parentheses and `CASE`, with the subscripts and casts after them.
 
 use firesteel_plan::{CastMode, Expr, Name};
-use firesteel_types::{DataType, Literal, Result};
+use firesteel_types::{DataType, Literal, Result, Value};
 
 use crate::lexer::Kind;
 use crate::parser::Parser;
@@ -58,7 +58,10 @@ impl Parser<'_> {
         match self.kind(0) {
             Kind::Number => self.number().map(Expr::Literal),
             _ if self.is_negative_number() => self.number().map(Expr::Literal),
-            _ if self.is_string(0) => self.string().map(Expr::literal),
+            _ if self.is_string(0) => {
+                let text = Value::String(self.string()?.into());
+                Ok(Expr::Literal(Literal::new(text, self.context.string.clone())))
+            }
             _ if self.is_parameter() => self.parameter(),
             _ if self.is("(") => self.parenthesis(),
             _ if self.eat("*") => self.star(Vec::new()),

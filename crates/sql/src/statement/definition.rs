@@ -53,9 +53,9 @@ impl Parser<'_> {
             } else if self.eat("LOCATION") {
                 location = Some(self.string()?);
             } else if self.eat_any(&["WITH DBPROPERTIES", "WITH PROPERTIES"]) {
-                properties = self.properties()?;
+                properties.extend(self.properties()?);
             } else if self.eat("DEFAULT COLLATION") {
-                self.binary_collation()?;
+                properties.push(self.default_collation()?);
             } else {
                 return Ok(Statement::CreateDatabase { name, if_exists, location, comment, properties });
             }
@@ -76,9 +76,9 @@ impl Parser<'_> {
                 if self.eat("COMMENT") {
                     comment = Some(self.string()?);
                 } else if self.eat("TBLPROPERTIES") {
-                    properties = self.properties()?;
+                    properties.extend(self.properties()?);
                 } else if self.eat("DEFAULT COLLATION") {
-                    self.binary_collation()?;
+                    properties.push(self.default_collation()?);
                 } else if self.is("WITH SCHEMA") && !self.is_at(2, "COMPENSATION") {
                     return Err(unsupported!("a view WITH SCHEMA {}", self.word(2)));
                 } else if !self.eat("WITH SCHEMA COMPENSATION") {

@@ -50,9 +50,9 @@ impl Parser<'_> {
         } else if self.eat("COMMENT") {
             table.comment = Some(self.string()?);
         } else if self.eat("TBLPROPERTIES") {
-            table.properties = self.properties()?;
+            table.properties.extend(self.properties()?);
         } else if self.eat("DEFAULT COLLATION") {
-            self.binary_collation()?;
+            table.properties.push(self.default_collation()?);
         } else if self.eat_any(&["CLUSTERED BY", "CLUSTER BY"]) {
             // Buckets and clustering only tune Spark's planner, and change no answer.
             self.enclosed_list(Self::name)?;
@@ -70,6 +70,9 @@ impl Parser<'_> {
         self.expect("ALTER")?;
         if self.eat_any(DATABASE) {
             let name = self.name()?;
+            if self.eat("DEFAULT COLLATION") {
+                return Ok(Statement::AlterDatabase { name, properties: vec![self.default_collation()?] });
+            }
             if !self.eat_any(&["SET DBPROPERTIES", "SET PROPERTIES"]) {
                 return Err(unsupported!("this form of ALTER DATABASE"));
             }
@@ -95,6 +98,8 @@ impl Parser<'_> {
             Alteration::SetProperties(self.properties()?)
         } else if self.eat_any(&["UNSET TBLPROPERTIES IF EXISTS", "UNSET TBLPROPERTIES"]) {
             Alteration::UnsetProperties(self.enclosed_list(Self::property_key)?)
+        } else if self.eat("DEFAULT COLLATION") {
+            Alteration::SetProperties(vec![self.default_collation()?])
         } else if self.eat("SET LOCATION") {
             Alteration::SetLocation(self.string()?)
         } else if self.is_any_at(0, &["ADD PARTITION", "ADD IF"]) && self.eat("ADD") {
