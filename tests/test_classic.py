@@ -1,5 +1,6 @@
 """An embedded session behaves as a classic one, where Spark Connect would not."""
 
+import decimal
 import functools
 import operator
 import threading
@@ -153,3 +154,24 @@ def test_the_catalog(spark):
         spark.sql("CREATE TABLE `../outside` (a INT)")
     spark.sql("DROP DATABASE shop CASCADE")
     assert not spark.catalog.databaseExists("shop")
+
+
+def test_one_named_fill_value_is_cast_to_its_column(spark):
+    frame = spark.sql("SELECT CAST(NULL AS DATE) AS day").fillna({"day": "2000-01-01"})
+    assert str(frame.first().day) == "2000-01-01"
+
+
+def test_a_decimal_literal_has_its_own_precision(spark):
+    assert spark.range(1).select(F.lit(decimal.Decimal("1.50"))).dtypes == [("1.50", "decimal(3,2)")]
+
+
+def test_a_self_join_is_refused_where_its_sides_cannot_be_told_apart(spark):
+    frame = spark.range(3).withColumn("next", F.col("id") + 1)
+    assert frame.join(frame, frame.id == frame.id).count() == 3
+    with pytest.raises(AnalysisException, match="ambiguous"):
+        frame.join(frame, frame.next == frame.id)
+
+
+def test_a_seed_gives_sparks_sample_with_replacement(spark):
+    sample = spark.range(0, 12, 1, 3).sample(True, 1.5, 7)
+    assert [row.id for row in sample.collect()] == [0, 0, 2, 2, 3, 4, 4, 4, 5, 5, 6, 7, 7, 7, 7, 8, 8, 8, 8, 11]

@@ -45,7 +45,12 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .bind(listagg),
         aggregate("mode")
             .doc("The most frequent value; if asked to be deterministic, the least of those that tie.")
-            .title(first_only)
+            .title(|name, args| match args {
+                [value, deterministic] if deterministic == "true" => {
+                    format!("{name}() WITHIN GROUP (ORDER BY {value} DESC)")
+                }
+                _ => first_only(name, args),
+            })
             .arity(0..=2)
             .bind(mode),
         aggregate("pandas_mode").takes([ANY, BOOLEAN]).bind(pandas_mode),

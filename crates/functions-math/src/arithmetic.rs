@@ -264,6 +264,8 @@ fn integral<T: Integer>(operator: Operator, ansi: bool) -> Kernel {
         Remainder => guarded(|a: T, b: T| (T::wrapped(remainder(a.into(), b.into())), b.is_zero()), undivided),
         Modulo => {
             let modulo = |a: i64, b: i64| match remainder(a, b) {
+                // Java adds narrower integers in 32 bits, and lets the sum wrap.
+                negative @ ..0 if size_of::<T>() <= 4 => remainder((negative + b) as i32 as i64, b),
                 negative @ ..0 => remainder(negative.wrapping_add(b), b),
                 rest => rest,
             };

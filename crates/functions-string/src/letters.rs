@@ -23,9 +23,20 @@ fn title_case(text: &str, out: &mut String) {
         } else {
             // A ligature becomes several letters, of which only the first stays a capital.
             let mut letters = first.chars().flat_map(char::to_uppercase);
-            out.extend(letters.next().into_iter().chain(letters.flat_map(char::to_lowercase)));
+            out.extend(letters.next().map(digraph_in_title).into_iter().chain(letters.flat_map(char::to_lowercase)));
             out.push_str(&word.to_lowercase()[first.to_lowercase().len()..]);
         }
+    }
+}
+
+/// Four characters are two letters each, and have a third form in which only the first is a capital.
+fn digraph_in_title(capital: char) -> char {
+    match capital {
+        'Ǆ' => 'ǅ',
+        'Ǉ' => 'ǈ',
+        'Ǌ' => 'ǋ',
+        'Ǳ' => 'ǲ',
+        other => other,
     }
 }
 

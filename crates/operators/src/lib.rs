@@ -22,6 +22,7 @@ mod narrow;
 mod operator;
 mod ordering;
 mod physical;
+mod poisson;
 mod routine;
 mod runtime;
 mod scan;

@@ -13,6 +13,7 @@ use futures::TryStreamExt;
 use crate::batches::{BATCH_ROWS, Batches, coalesce, emit_sliced, keep, map_batches, produce, take, take_rows};
 use crate::operator::{Input, Operator};
 use crate::physical::{Physical, schema_for};
+use crate::poisson::Poisson;
 
 /// Batches with fewer rows than this cost more in overhead than joining them does.
 pub(crate) const SMALL_BATCH_ROWS: usize = BATCH_ROWS / 8;
@@ -123,10 +124,11 @@ impl Physical {
         let columns = self.columns.clone();
         self.transform("Sample", columns, share, move |share, mut input, partition| {
             let mut random = XorShift::new(seed.wrapping_add(partition.index as i64));
+            let mut poisson = Poisson::new(share.end - share.start, seed, partition.index);
             produce(move |mut out| async move {
                 while let Some(batch) = input.try_next().await? {
                     let mut copies = || match with_replacement {
-                        true => poisson(share.end - share.start, &mut random),
+                        true => poisson.draw(),
                         false => usize::from(share.contains(&random.next_double())),
                     };
                     let rows = (0..batch.num_rows() as u32).flat_map(|row| std::iter::repeat_n(row, copies()));
@@ -158,14 +160,4 @@ fn unnest(lists: &dyn Array, outer: bool) -> (UInt32Array, UInt32Array) {
         .then(|| NullBuffer::from(BooleanBuffer::collect_bool(children.len(), is_present)));
     children.iter_mut().filter(|child| **child == NONE).for_each(|child| *child = 0);
     (parents.into(), UInt32Array::new(children.into(), nulls))
-}
-
-/// How many arrivals of a process with this rate fall in one unit of time.
-fn poisson(rate: f64, random: &mut XorShift) -> usize {
-    let mut elapsed = 0.0;
-    let mut arrives = || {
-        elapsed -= (1.0 - random.next_double()).ln();
-        (elapsed < rate).then_some(())
-    };
-    std::iter::from_fn(&mut arrives).count()
 }
