@@ -150,7 +150,7 @@ def main() -> None:
                 comparison.both(rows, name)
         comparison.query(queries.Generator(draws).query())
     examples = calls.examples(comparison.spark) if args.calls else []
-    templates = [call for call in examples if "rows" in comparison.ours.run(f"SELECT {call.on_constants()}")]
+    templates = [call for call in examples if "rows" in comparison.try_call(call)[1]]
     for number in range(args.calls):
         if number % ROUND == 0:
             comparison.configure(number // ROUND % 2 == 0, draws.choice(ZONES))

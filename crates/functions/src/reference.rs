@@ -13,28 +13,12 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/functions.md
 const INTRODUCTION: &str = "# Functions
 
 Each function takes the arguments, and gives the values, types, column names and errors, that it does in Spark 4.3.
-`cast`, `struct`, `grouping`, `window`, the `_outer` generators and the functions that tell of the session are part of
-the analyzer, and are not listed here.
+[Compatibility](compatibility.md) lists the exceptions. `cast`, `struct`, `grouping`, `window`, `session_window`, the
+`_outer` generators, the table functions `range`, `collations` and `sql_keywords`, and the functions that tell of the
+session are part of the analyzer, and are not listed here.
 
 This page is generated from the table of functions:
 `UPDATE_DOCS=1 cargo test --release --workspace --lib reference`.
-";
-
-const DIFFERENCES: &str = r"
-## Differences
-
-| Where | What differs |
-|---|---|
-| Strings | They are always valid UTF-8: a cast from `BINARY` replaces each bad byte by U+FFFD. |
-| Doubles and floats as text | The digits are the shortest that read back. Java 17 prints one more for a few values. |
-| Regular expressions | A look-behind of varying length and a Unicode block (`\p{InGreek}`) are refused. |
-| Datetime patterns | Names are in English. `z` and `zzzz` are refused for zones that have no common name. |
-| `format_number` | A pattern with an exponent, a quote, a currency sign or a negative part is refused. |
-| `sentences` | It follows English punctuation, whatever the language. |
-| XPath | The abbreviated syntax of XPath 1.0. Named axes, and documents with a DTD, are refused. |
-| `to_xml`, `to_csv` | `to_xml` refuses maps. `to_csv` writes a null inside a nested value as `NULL`. |
-| `TIME` | It needs no `spark.sql.timeType.enabled`. |
-| Arguments that fail | `f(NULL, x)` on columns may raise an error in `x`, where Spark would not evaluate `x`. |
 ";
 
 fn row(definition: &Definition) -> String {
@@ -58,7 +42,7 @@ fn page() -> String {
     }
     page.push_str("\n## Refused\n\nThese fail with `UNSUPPORTED_FEATURE`.\n\n| Because it | Functions |\n|---|---|\n");
     page.extend(REFUSED.iter().map(|(reason, names)| format!("| {reason} | `{}` |\n", names.replace(' ', "`, `"))));
-    page + DIFFERENCES
+    page
 }
 
 #[test]
