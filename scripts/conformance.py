@@ -15,14 +15,16 @@ from pathlib import Path
 # For each suite, the least percentage after each word of its last line.
 FLOORS = {
     ("sql.py",): {"answers": 97.0, "refusals": 92.0},
+    ("sql.py", "--cases", "{folder}/files"): {"answers": 97.0},
     ("doctests.py", "dataframe"): {"all": 92.0},
     ("doctests.py", "functions"): {"all": 98.0},
+    ("doctests.py", "io"): {"all": 92.0},
 }
 
 
 def passes(folder: Path, suite: tuple[str, ...]) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
-        command = ["firesteel", "submit", str(folder / suite[0]), *suite[1:]]
+        command = ["firesteel", "submit", str(folder / suite[0]), *(word.format(folder=folder) for word in suite[1:])]
         run = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
     summary = run.stdout.strip().rpartition("\n")[2] or run.stderr[-2000:]
     scores = {word: re.search(rf"{word} [^%]*?([\d.]+)%", summary) for word in FLOORS[suite]}

@@ -36,6 +36,11 @@ pub trait Codec: Debug + Send + Sync {
 
     /// Appends a line for each row.
     fn encode(&self, fields: &[Field], columns: &[ArrayRef], rows: usize, out: &mut String) -> Result<()>;
+
+    /// What goes after a file's last row.
+    fn footer(&self) -> String {
+        String::new()
+    }
 }
 
 pub trait Decoder: Send {

@@ -18,6 +18,7 @@ pub use codec::{Codec, Decoder, Inference};
 pub use csv::Csv;
 pub use json::Json;
 pub use options::Options;
+pub use xml::XmlFile;
 
 pub fn definitions() -> Vec<firesteel_expr::Definition> {
     [paths::definitions(), records::definitions(), variants::definitions(), xml::definitions()]

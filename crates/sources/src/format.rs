@@ -75,29 +75,15 @@ pub fn format_name(name: &str) -> Result<&'static str> {
     let name = name.to_lowercase();
     let is_named =
         |format: &&str| name == *format || (name.contains("spark.") && name.split('.').any(|part| part == *format));
-    match ["parquet", "csv", "json", "text"].into_iter().find(is_named) {
+    match ["parquet", "orc", "avro", "csv", "json", "xml", "text", "binaryfile"].into_iter().find(is_named) {
         Some(format) => Ok(format),
-        None if [
-            "orc",
-            "avro",
-            "xml",
-            "delta",
-            "iceberg",
-            "hive",
-            "jdbc",
-            "kafka",
-            "binaryfile",
-            "libsvm",
-            "image",
-        ]
-        .iter()
-        .any(is_named) =>
-        {
+        None if ["delta", "iceberg", "hive", "jdbc", "kafka", "libsvm", "image"].iter().any(is_named) => {
             Err(unsupported!("the format `{name}`"))
         }
         None => Err(error!(
             Analysis,
-            "DATA_SOURCE_NOT_FOUND", "There is no data source `{name}`. Built in are parquet, csv, json and text."
+            "DATA_SOURCE_NOT_FOUND",
+            "There is no data source `{name}`. Built in are parquet, orc, avro, csv, json, xml, text and binaryFile."
         )),
     }
 }
@@ -105,6 +91,9 @@ pub fn format_name(name: &str) -> Result<&'static str> {
 pub(crate) fn format_of(name: &str, options: &Options, settings: &Settings) -> Result<Arc<dyn Format>> {
     Ok(match format_name(name)? {
         "parquet" => Arc::new(crate::parquet::Parquet::new(options, settings)?),
+        "orc" => Arc::new(crate::orc::Orc::new(options, settings)?),
+        "avro" => Arc::new(crate::avro::Avro::new(options, settings)?),
+        "binaryfile" => Arc::new(crate::binary::BinaryFiles::new(settings)),
         name => Arc::new(crate::text::TextFormat::new(name, options, settings)?),
     })
 }

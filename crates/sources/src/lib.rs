@@ -1,11 +1,15 @@
-//! Parquet, CSV, JSON and text files on local disk: [`open`] makes a source of them, and [`write()`] writes a plan.
+//! Files of Spark's built-in formats on local disk: [`open`] makes a source of them, and [`write()`] writes a plan.
 //!
 //! A source is a fixed list of files. Nothing here knows of tables, sessions or the protocol.
 
+mod avro;
+mod batches;
+mod binary;
 mod files;
 mod format;
 mod listing;
 mod open;
+mod orc;
 mod parquet;
 mod partitions;
 mod strings;

@@ -1,11 +1,14 @@
 //! XML: to and from structs, and XPath.
 
+mod file;
 mod rows;
 mod xpath;
 mod xpath_syntax;
 
 use firesteel_expr::prelude::*;
 use roxmltree::Document;
+
+pub use file::XmlFile;
 
 const MAX_NESTING: usize = 200;
 
@@ -25,24 +28,33 @@ fn parse(text: &str) -> Result<Document<'_>> {
 }
 
 /// How deep elements nest, found without the recursion that the parser uses.
-fn nesting(mut text: &str) -> usize {
-    let (mut depth, mut deepest) = (0usize, 0);
-    while let Some((_, tag)) = text.split_once('<') {
-        let opaque =
-            [("!--", "-->"), ("![CDATA[", "]]>"), ("?", "?>")].into_iter().find(|(start, _)| tag.starts_with(start));
-        if let Some((start, end)) = opaque {
-            text = tag[start.len()..].split_once(end).map_or("", |(_, rest)| rest);
-            continue;
+fn nesting(text: &str) -> usize {
+    let step = |depth: &mut usize, (_, tag): (usize, &str)| {
+        *depth = if tag.starts_with('/') { depth.saturating_sub(1) } else { *depth + usize::from(!tag.ends_with('/')) };
+        Some(*depth)
+    };
+    tags(text).scan(0, step).max().unwrap_or(0)
+}
+
+/// Where each tag starts, and what is between its brackets. Comments, CDATA and instructions are passed over.
+fn tags(whole: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut text = whole;
+    std::iter::from_fn(move || {
+        loop {
+            let (_, tag) = text.split_once('<')?;
+            let opaque = [("!--", "-->"), ("![CDATA[", "]]>"), ("?", "?>")];
+            if let Some((start, end)) = opaque.into_iter().find(|(start, _)| tag.starts_with(start)) {
+                text = tag[start.len()..].split_once(end).map_or("", |(_, rest)| rest);
+                continue;
+            }
+            let mut quote = None;
+            let end = tag.find(|c| {
+                quote = if quote == Some(c) { None } else { quote.or(matches!(c, '"' | '\'').then_some(c)) };
+                c == '>' && quote.is_none()
+            });
+            let inside;
+            (inside, text) = tag.split_at(end.unwrap_or(tag.len()));
+            return Some((whole.len() - tag.len() - 1, inside));
         }
-        let mut quote = None;
-        let end = tag.find(|c| {
-            quote = if quote == Some(c) { None } else { quote.or(matches!(c, '"' | '\'').then_some(c)) };
-            c == '>' && quote.is_none()
-        });
-        let (inside, rest) = tag.split_at(end.unwrap_or(tag.len()));
-        depth =
-            if inside.starts_with('/') { depth.saturating_sub(1) } else { depth + usize::from(!inside.ends_with('/')) };
-        (deepest, text) = (deepest.max(depth), rest);
-    }
-    deepest
+    })
 }

@@ -2,18 +2,21 @@
 
 use firesteel_expr::prelude::*;
 use firesteel_expr::text::{Printer, parse_digits, parse_double};
+use firesteel_types::Settings;
 use firesteel_types::arrow::struct_array;
 use indexmap::IndexMap;
 use roxmltree::Node;
 
+use crate::Options;
 use crate::codec::{Table, Tolerance};
 use crate::columns::{Column, Store};
 use crate::json::Shape;
 use crate::records::{check_mode, converter, options, over_first, sample, struct_argument, struct_schema, write_rows};
 use crate::scalars::{Scalars, huge_integer_type, java_float};
 
-struct Xml {
-    row_tag: String,
+#[derive(Clone, Debug)]
+pub(super) struct Xml {
+    pub row_tag: String,
     attribute_prefix: String,
     value_tag: String,
     element_name: String,
@@ -23,8 +26,8 @@ struct Xml {
     trims: bool,
     infers_types: bool,
     prefers_date: bool,
-    tolerance: Tolerance,
-    scalars: Scalars,
+    pub tolerance: Tolerance,
+    pub scalars: Scalars,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +77,10 @@ fn from_xml(mut call: Call) -> Result<Expr> {
 
 impl Xml {
     fn new(call: &Call, argument: usize) -> Result<Self> {
-        let options = options(call, argument)?;
+        Self::with_options(&options(call, argument)?, call.settings)
+    }
+
+    pub fn with_options(options: &Options, settings: &Settings) -> Result<Self> {
         options.refuse(&["rowValidationXSDPath", "singleVariantColumn"])?;
         let text = |name, default: &str| options.get(name).unwrap_or(default).to_owned();
         Ok(Self {
@@ -88,8 +94,8 @@ impl Xml {
             trims: options.flag("ignoreSurroundingSpaces")? != Some(false),
             infers_types: options.flag("inferSchema")? != Some(false),
             prefers_date: options.flag("preferDate")? != Some(false),
-            tolerance: Tolerance::new(&options, call.settings),
-            scalars: Scalars::new(&options, call.settings)?,
+            tolerance: Tolerance::new(options, settings),
+            scalars: Scalars::new(options, settings)?,
         })
     }
 
@@ -123,7 +129,7 @@ impl Xml {
     }
 
     /// Tells whether everything fitted. The caller pads the columns that got no value.
-    fn read_fields(&self, element: Node, fields: &[Field], columns: &mut [Column]) -> bool {
+    pub fn read_fields(&self, element: Node, fields: &[Field], columns: &mut [Column]) -> bool {
         let parts = self.parts(element);
         let read = |(field, column): (&Field, &mut Column)| {
             parts.get(&*field.name).is_none_or(|parts| self.read(parts, column))
@@ -169,11 +175,33 @@ impl Xml {
         fits
     }
 
-    fn shape_of_fields(&self, element: Node) -> Shape {
+    /// An element that is repeated anywhere is an array everywhere, and bare text is a struct's value.
+    pub fn merge(&self, own: &mut Shape, other: Shape) {
+        match (&mut *own, other) {
+            (Shape::Array(own), Shape::Array(other)) => self.merge(own, *other),
+            (Shape::Array(own), other) => self.merge(own, other),
+            (Shape::Object(..), Shape::Object(index, mut fields)) => {
+                for (name, at) in index.iter() {
+                    let other = std::mem::replace(&mut fields[at], Shape::UNKNOWN);
+                    _ = own.field(name).map(|own| self.merge(own, other));
+                }
+            }
+            (Shape::Object(..), Shape::Plain(text)) if text != DataType::Null => {
+                _ = own.field(&self.value_tag).map(|own| self.merge(own, Shape::Plain(text)))
+            }
+            (Shape::Plain(_), other @ Shape::Object(..)) | (_, other @ Shape::Array(_)) => {
+                let simpler = std::mem::replace(own, other);
+                self.merge(own, simpler)
+            }
+            (_, other) => own.merge(other),
+        }
+    }
+
+    pub fn shape_of_fields(&self, element: Node) -> Shape {
         let mut object = Shape::empty_object();
         for (name, parts) in self.parts(element) {
             let mut shape = Shape::UNKNOWN;
-            parts.iter().for_each(|part| shape.merge(self.shape_of(*part)));
+            parts.iter().for_each(|part| self.merge(&mut shape, self.shape_of(*part)));
             object.field(&name).into_iter().zip([shape]).for_each(|(field, shape)| {
                 *field = if parts.len() > 1 { Shape::Array(Box::new(shape)) } else { shape };
             });
@@ -227,7 +255,7 @@ impl Xml {
     }
 
     /// Prints a value as one element, or as several for an array.
-    fn printer<'a>(
+    pub fn printer<'a>(
         &'a self,
         name: &'a str,
         array: &'a ArrayRef,

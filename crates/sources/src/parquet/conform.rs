@@ -14,7 +14,9 @@ fn is_readable(found: &DataType, wanted: &DataType) -> bool {
         (String | Binary, String | Binary)
         | (Timestamp | TimestampNtz, Timestamp | TimestampNtz)
         | (Date, TimestampNtz) => true,
-        (Int, YearMonth(..) | Date) | (Long, DayTime(..)) | (Time(_), Time(_)) => true,
+        (Int | YearMonth(..), YearMonth(..)) | (Int, Date) | (Long | DayTime(..), DayTime(..)) | (Time(_), Time(_)) => {
+            true
+        }
         (_, Decimal(precision, scale)) => digits_of(found).is_some_and(|(digits, fraction)| {
             fraction <= *scale && digits as i8 - fraction <= *precision as i8 - scale
         }),
@@ -23,7 +25,7 @@ fn is_readable(found: &DataType, wanted: &DataType) -> bool {
 }
 
 /// The inside form of what Arrow decoded. A struct's fields match by name, and one that is missing is null.
-pub(super) fn conform(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef> {
+pub(crate) fn conform(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef> {
     let nulls = array.nulls().cloned();
     let field = |name: &str, data_type: &DataType| {
         let (fields, columns) = (array.as_struct().fields(), array.as_struct().columns());
@@ -65,7 +67,7 @@ pub(super) fn conform(array: &ArrayRef, wanted: &DataType, column: &str) -> Resu
             found => bail!(
                 Execution,
                 "FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE_MISMATCH",
-                "The column `{column}` is stored as {} in a Parquet file, and cannot be read as {}.",
+                "The column `{column}` is stored as {} in a file, and cannot be read as {}.",
                 found.sql(),
                 wanted.sql()
             ),
@@ -74,7 +76,7 @@ pub(super) fn conform(array: &ArrayRef, wanted: &DataType, column: &str) -> Resu
 }
 
 /// The fields of both, those of `known` first.
-pub(super) fn merge_fields(mut known: Vec<Field>, more: &[Field]) -> Result<Vec<Field>> {
+pub(crate) fn merge_fields(mut known: Vec<Field>, more: &[Field]) -> Result<Vec<Field>> {
     for field in more {
         match known.iter_mut().find(|known| known.name.eq_ignore_ascii_case(&field.name)) {
             Some(known) => known.data_type = merge_types(&known.data_type, &field.data_type, &field.name)?,

@@ -14,6 +14,7 @@ use parquet::basic::Type as Physical;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
 
+use crate::batches::map_leaves;
 use crate::listing::DataFile;
 
 pub(super) const SPARK_SCHEMA_KEY: &str = "org.apache.spark.sql.parquet.row.metadata";
@@ -37,18 +38,17 @@ pub(super) struct Footer {
 
 /// The field as it is best decoded: strings as views, and `INT96` as the instant that it is.
 fn preferred(field: &FieldRef, leaves: &mut dyn Iterator<Item = Physical>) -> FieldRef {
-    let data_type = match field.data_type() {
-        ArrowType::Struct(fields) => ArrowType::Struct(fields.iter().map(|field| preferred(field, leaves)).collect()),
-        ArrowType::List(element) => ArrowType::List(preferred(element, leaves)),
-        ArrowType::Map(entries, sorted) => ArrowType::Map(preferred(entries, leaves), *sorted),
-        leaf => match (leaf, leaves.next()) {
-            (ArrowType::Utf8, _) => ArrowType::Utf8View,
-            (ArrowType::Binary, _) => ArrowType::BinaryView,
-            (_, Some(Physical::INT96)) => ArrowType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-            (other, _) => other.clone(),
-        },
-    };
-    Arc::new(field.as_ref().clone().with_data_type(data_type))
+    map_leaves(field, &mut |leaf| match (leaf, leaves.next()) {
+        (ArrowType::Utf8, _) => ArrowType::Utf8View,
+        (ArrowType::Binary, _) => ArrowType::BinaryView,
+        (_, Some(Physical::INT96)) => ArrowType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        (other, _) => other.clone(),
+    })
+}
+
+/// Spark gives a column that is marked as always null the type that it is stored as, for which writers choose `INT32`.
+fn without_null_type(field: &FieldRef) -> FieldRef {
+    map_leaves(field, &mut |leaf| if leaf.is_null() { ArrowType::Int32 } else { leaf.clone() })
 }
 
 impl Footer {
@@ -103,7 +103,7 @@ impl Footer {
             .and_then(|pair| serde_json::from_str(pair.value.as_ref()?).ok());
         match stored.and_then(|json| DataType::from_json(&json).ok()) {
             Some(DataType::Struct(fields)) => Ok(fields.to_vec()),
-            _ => self.arrow.schema().fields().iter().map(|field| import_field(field)).collect(),
+            _ => self.arrow.schema().fields().iter().map(|field| import_field(&without_null_type(field))).collect(),
         }
     }
 

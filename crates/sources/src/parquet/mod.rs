@@ -21,6 +21,7 @@ use parquet::file::metadata::RowGroupMetaData;
 
 use crate::format::{Format, Piece, Writer, in_parallel};
 use crate::listing::DataFile;
+pub(crate) use conform::{conform, merge_fields};
 use footer::Footer;
 
 #[derive(Debug)]

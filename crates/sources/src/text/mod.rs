@@ -1,4 +1,4 @@
-//! Formats that are lines of text: plain text, CSV and JSON. This module cuts files into blocks of whole lines,
+//! Formats that are lines of text: plain text, CSV, JSON and XML. This module cuts files into blocks of whole lines,
 //! and a [`Dialect`] says what the lines mean.
 
 mod codec;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use bytes::Bytes;
-use firesteel_functions_structured::{Csv, Json, Options};
+use firesteel_functions_structured::{Csv, Json, Options, XmlFile};
 use firesteel_operators::{BATCH_ROWS, Reader, Stored};
 use firesteel_types::{DataType, Field, Result, Settings, bail};
 
@@ -42,6 +42,11 @@ trait Dialect: Debug + Send + Sync {
 
     /// With what comes first in each file.
     fn encoder(&self, format: &TextFormat, fields: &[Field]) -> Result<(String, Encode)>;
+
+    /// What comes last in each file.
+    fn footer(&self) -> String {
+        String::new()
+    }
 }
 
 #[derive(Debug)]
@@ -64,6 +69,14 @@ impl TextFormat {
                 Box::new(Records { codec: Arc::new(Json::new(options, settings)?), nests: true, checks_header: false }),
                 "multiLine",
             ),
+            "xml" => (
+                Box::new(Records {
+                    codec: Arc::new(XmlFile::new(options, settings)?),
+                    nests: true,
+                    checks_header: false,
+                }),
+                "multiLine",
+            ),
             _ => {
                 let checks_header = options.flag("enforceSchema")? == Some(false);
                 (
@@ -75,7 +88,7 @@ impl TextFormat {
         let line_end = options.get("lineSep");
         let separator = match line_end {
             Some("") => bail!(IllegalArgument, "INVALID_LINE_SEPARATOR.EMPTY", "`lineSep` cannot be empty."),
-            _ if options.flag(whole)? == Some(true) => Separator::None,
+            _ if name == "xml" || options.flag(whole)? == Some(true) => Separator::None,
             Some(given) => Separator::Given(given.into()),
             None => Separator::Newline,
         };
@@ -169,7 +182,7 @@ impl Format for TextFormat {
     fn writer(&self, file: Box<dyn Write + Send>, fields: &[Field]) -> Result<Box<dyn Writer>> {
         let ((text, encode), mut sink) = (self.dialect.encoder(self, fields)?, self.codec()?.compress(file)?);
         sink.write_all(&self.charset.encode(&text))?;
-        Ok(Box::new(TextWriter { sink, encode, charset: self.charset }))
+        Ok(Box::new(TextWriter { sink, encode, charset: self.charset, footer: self.dialect.footer() }))
     }
 }
 
@@ -209,6 +222,7 @@ struct TextWriter {
     sink: Box<dyn Sink>,
     encode: Encode,
     charset: Charset,
+    footer: String,
 }
 
 impl Writer for TextWriter {
@@ -226,7 +240,8 @@ impl Writer for TextWriter {
         Ok(self.sink.flush()?)
     }
 
-    fn finish(self: Box<Self>) -> Result<()> {
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        self.sink.write_all(&self.charset.encode(&self.footer))?;
         Ok(self.sink.finish()?)
     }
 }

@@ -1,4 +1,4 @@
-//! CSV and JSON: finds each file's records and header, and leaves their meaning to a codec.
+//! CSV, JSON and XML: finds each file's records and header, and leaves their meaning to a codec.
 
 use std::sync::Arc;
 
@@ -175,6 +175,10 @@ impl Dialect for Records {
             })?;
             Ok((decoder.rows(), decoder.finish()?))
         }))
+    }
+
+    fn footer(&self) -> String {
+        self.codec.footer()
     }
 
     fn encoder(&self, _: &TextFormat, fields: &[Field]) -> Result<(String, Encode)> {
