@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -15,6 +16,7 @@ from pyspark import TaskContext
 from pyspark.errors import PySparkException, PythonException
 from pyspark.sql import Row, Window
 from pyspark.sql import functions as F
+from pyspark.sql.datasource import DataSource, DataSourceReader, DataSourceWriter, InputPartition
 
 
 @pytest.fixture
@@ -154,3 +156,53 @@ def test_sessions_do_not_share_workers(spark):
         return session.range(1).select(F.udf(lambda _: os.getpid())("id")).first()[0]
 
     assert worker_of(spark) == worker_of(spark) != worker_of(spark.newSession())
+
+
+def test_a_python_data_source_reads_and_writes(spark, tmp_path):
+    class Squares(DataSource, DataSourceReader, DataSourceWriter):
+        def schema(self):
+            return "n int, square long"
+
+        def reader(self, schema):
+            return self
+
+        def writer(self, schema, overwrite):
+            return self
+
+        def partitions(self):
+            return [InputPartition(n) for n in range(int(self.options["Count"]))]
+
+        def read(self, partition):
+            yield partition.value, partition.value**2
+
+        def write(self, rows):
+            return sum(row.square for row in rows)
+
+        def commit(self, messages):
+            Path(self.options["path"]).write_text(str(messages))
+
+    spark.dataSource.register(Squares)
+    frame = spark.read.format("squares").option("count", 3).load()
+    assert frame.collect() == [(0, 0), (1, 1), (2, 4)]
+    frame.write.format("squares").mode("append").save(str(tmp_path / "out"))
+    assert (tmp_path / "out").read_text() == "[0, 1, 4]"
+
+
+def test_a_worker_imports_users_modules_and_finds_their_files(shell):
+    shell.write("word.txt", "hello")
+    module = """
+        from pyspark import SparkFiles
+        from pyspark.sql import functions as F
+
+        ID = F.col("id")
+
+        def word(n):
+            return open(SparkFiles.get("word.txt")).read() * n
+    """
+    job = """
+        from pyspark.sql import SparkSession, functions as F
+        import words
+
+        print(SparkSession.builder.getOrCreate().range(2, 3).select(F.udf(words.word)(words.ID)).first()[0])
+    """
+    assert shell.submit(job, "--py-files", shell.write("words.py", module), "--files", "word.txt") == "hellohello\n"

@@ -91,3 +91,11 @@ def test_hadoops_file_system_has_a_stand_in_and_other_classes_are_refused(sc, tm
     assert files.delete(folder, True) and not files.exists(folder)
     with pytest.raises(NotImplementedError, match=r"java\.lang\.Runtime"):
         sc._jvm.java.lang.Runtime.getRuntime()
+
+
+def test_grouping_and_joining_spill_when_a_worker_is_short_of_memory(sc, monkeypatch):
+    monkeypatch.setitem(sc._settings, "spark.python.worker.memory", "0k")
+    pairs = sc.range(200_000, numSlices=2).map(lambda n: (n % 1000, str(n) * 20))
+    groups = pairs.groupByKey(2).mapValues(len)
+    assert groups.collectAsMap() == dict.fromkeys(range(1000), 200)
+    assert pairs.join(groups).map(lambda pair: pair[1][1]).sum() == 200_000 * 200

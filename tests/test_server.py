@@ -168,3 +168,14 @@ def test_a_refused_builder_option_fails_the_next_query(server):
         spark.range(1).collect()
     spark.conf.set("spark.sql.session.timeZone", "UTC")
     assert spark.range(1).count() == 1
+
+
+def test_a_closed_session_frees_its_cache_but_for_what_others_can_name(server):
+    leaving, staying = server.connect(), server.connect()
+    for rows in (11, 12, 13):
+        leaving.range(rows).cache().count()
+    leaving.range(12).createGlobalTempView("shown")
+    staying.range(13).cache()
+    assert staying.range(11).storageLevel.useMemory
+    leaving.client.release_session()
+    assert [staying.range(rows).storageLevel.useMemory for rows in (11, 12, 13)] == [False, True, True]

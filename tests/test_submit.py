@@ -9,6 +9,8 @@ import psutil
 import pytest
 from conftest import ROOT
 
+from firesteel.engine import binary
+
 OPENING = """
         from pyspark.sql import SparkSession
         spark = SparkSession.builder.getOrCreate()
@@ -156,3 +158,42 @@ def test_tables_outlast_the_process_and_two_can_make_them_at_once(shell):
     assert [(writer.communicate()[1], writer.returncode) for writer in writers] == [("", 0)] * 2
     source = f"{OPENING}        print(sum(spark.table(it.name).count() for it in spark.catalog.listTables()))"
     assert shell.submit(source) == "90\n"
+
+
+def test_a_link_named_spark_submit_submits(shell):
+    link = shell.folder / "spark-submit"
+    link.symlink_to(binary())
+    assert (
+        shell.run(link, "--name", "linked", shell.write("job.py", "import sys; print(sys.argv[1:])"), "x") == "['x']\n"
+    )
+
+
+def test_a_result_over_the_limit_fails_alone_and_can_still_be_iterated(shell):
+    source = """
+        from pyspark.sql import SparkSession
+        spark = SparkSession.builder.config("spark.driver.maxResultSize", "1m").getOrCreate()
+        try:
+            spark.range(300_000).collect()
+        except Exception as error:
+            print("spark.driver.maxResultSize" in str(error))
+        print(len(spark.range(1000).collect()), sum(1 for _ in spark.range(300_000).toLocalIterator()))
+    """
+    assert shell.submit(source).split() == ["True", "1000", "300000"]
+
+
+def test_a_checkpoint_goes_to_its_folder_and_outlives_its_source(shell):
+    source = """
+        import os, shutil
+        from pyspark.sql import SparkSession
+        spark = SparkSession.builder.getOrCreate()
+        spark.range(1000).write.parquet("source")
+        try:
+            spark.range(1).checkpoint()
+        except Exception as error:
+            print("directory has not been set" in str(error))
+        spark.sparkContext.setCheckpointDir("kept")
+        frame = spark.newSession().read.parquet("source").checkpoint()
+        shutil.rmtree("source")
+        print(frame.groupBy().sum().first()[0], any(file.stat().st_size for file in os.scandir("kept")))
+    """
+    assert shell.submit(source).split() == ["True", "499500", "True"]

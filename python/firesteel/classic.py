@@ -5,6 +5,7 @@ Classes are changed in place where other libraries check for them, and supplied 
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 from collections.abc import Callable
@@ -37,6 +38,7 @@ def install() -> None:
     SparkSession.__new__ = staticmethod(lambda *args, **kwargs: _get_or_create({}))  # type: ignore[method-assign]
     _load_submitted_settings_into_confs()
     _give_threads_the_session()
+    _supply_py4j_errors()
 
 
 def _supply(module_name: str, *supplied: Any) -> None:
@@ -107,3 +109,15 @@ def _give_threads_the_session() -> None:
         make(self, target, *args, session=session or SparkContext.getOrCreate().session(), **kwargs)
 
     pyspark.InheritableThread.__init__ = make_with_session  # type: ignore[method-assign]
+
+
+def _supply_py4j_errors() -> None:
+    """Scripts import these to catch them, and `pyspark-client` brings no py4j."""
+    if importlib.util.find_spec("py4j") is None:
+        protocol = ModuleType("py4j.protocol")
+        vars(protocol).update(
+            {name: type(name, (Exception,), {}) for name in ("Py4JError", "Py4JJavaError", "Py4JNetworkError")}
+        )
+        package = ModuleType("py4j")
+        vars(package).update(protocol=protocol)
+        sys.modules.update({"py4j": package, "py4j.protocol": protocol})

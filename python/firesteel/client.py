@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from pyspark.sql.connect import client as connect
@@ -11,6 +13,9 @@ from firesteel.channel import Channel
 
 # The plan ids of DataFrames that Python has collected. The engine hears of them with the next new DataFrame.
 unused_plans: list[int] = []
+
+# Spares a result from `spark.driver.maxResultSize`.
+_STREAMED_TAG = "firesteel.streamed"
 
 _ChannelBuilder: Any = getattr(connect, "DefaultChannelBuilder", connect.ChannelBuilder)
 
@@ -58,6 +63,16 @@ class Client(connect.SparkConnectClient):
             return None, {"sql_command_result": command.sql_command.input}, None
         self._settings = {}
         return super().execute_command(command, *args, **kwargs)
+
+    def to_table_as_iterator(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        tables = super().to_table_as_iterator(*args, **kwargs)
+        self.add_tag(_STREAMED_TAG)
+        try:
+            first = list(islice(tables, 1))
+        finally:
+            self.remove_tag(_STREAMED_TAG)
+        yield from first
+        yield from tables
 
     def retain(self, relation: Any) -> None:
         """Have the engine analyze a relation and keep it under its plan id."""

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from firesteel.spark_session import SparkSession
 
 _LOG_LEVELS = {"ALL", "DEBUG", "ERROR", "FATAL", "INFO", "OFF", "TRACE", "WARN"}
+_CHECKPOINT_SETTING = "spark.checkpoint.dir"
 
 
 def submitted_settings() -> dict[str, str]:
@@ -61,7 +62,6 @@ class SparkContext(Sources):
         self._settings.update((key, value) for key, value in given.items() if value)
         self.master, self.appName = self._settings["spark.master"], self._settings["spark.app.name"]
         self.sessions: weakref.WeakSet[SparkSession] = weakref.WeakSet()
-        self._checkpoint_folder: str | None = None
         self._archives: list[str] = []
         self._thread = threading.local()
         with SparkContext._lock:
@@ -123,8 +123,11 @@ class SparkContext(Sources):
         """The session that RDDs run in."""
         return pyspark.sql.SparkSession.getActiveSession() or pyspark.sql.SparkSession.builder.getOrCreate()
 
-    def worker_settings(self) -> dict[str, str]:
-        return {FILES_SETTING: str(self.files_folder), PATH_SETTING: os.pathsep.join(map(os.path.abspath, sys.path))}
+    def session_settings(self) -> dict[str, str]:
+        """What a new session needs, beyond the settings that the engine started with."""
+        known = {FILES_SETTING: str(self.files_folder), PATH_SETTING: os.pathsep.join(map(os.path.abspath, sys.path))}
+        folder = self.getCheckpointDir()
+        return known | ({_CHECKPOINT_SETTING: folder} if folder else {})
 
     def private_folder(self) -> str:
         """A new folder that goes when the engine stops."""
@@ -152,10 +155,12 @@ class SparkContext(Sources):
         return os.environ.get("SPARK_USER") or getpass.getuser()
 
     def setCheckpointDir(self, dirName: str) -> None:
-        self._checkpoint_folder = dirName
+        self._settings[_CHECKPOINT_SETTING] = os.fspath(dirName)
+        for session in list(self.sessions):
+            session.conf.set(_CHECKPOINT_SETTING, self._settings[_CHECKPOINT_SETTING])
 
     def getCheckpointDir(self) -> str | None:
-        return self._checkpoint_folder
+        return self._settings.get(_CHECKPOINT_SETTING)
 
     def setLocalProperty(self, key: str, value: str | None) -> None:
         vars(self._thread)[key] = value

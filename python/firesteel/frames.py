@@ -7,6 +7,7 @@ that, so a mistake raises at the line that made it, a view is looked up once, an
 from __future__ import annotations
 
 import copy
+import functools
 from typing import Any
 
 from pyspark.errors import AnalysisException
@@ -98,7 +99,22 @@ def _retain_each_new_frame() -> None:
         frame.__init__ = make_eagerly
 
 
+def _keep_in_its_session(name: str) -> None:
+    """PySpark gives a checkpoint to the active session, which need not be the one that holds it."""
+    original = getattr(DataFrame, name)
+
+    @functools.wraps(original)
+    def checkpoint(self: Any, *args: Any, **kwargs: Any) -> Any:
+        kept = original(self, *args, **kwargs)
+        kept._session = kept._plan._spark_session = self._session
+        return kept
+
+    setattr(DataFrame, name, checkpoint)
+
+
 def install() -> None:
+    for name in {"checkpoint", "localCheckpoint"} & vars(DataFrame).keys():
+        _keep_in_its_session(name)
     _retain_each_new_frame()
     _allow_frames_of_other_sessions()
     if hasattr(Column, "outer"):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
+from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.connect.session import SparkSession as ConnectSession
 from pyspark.sql.session import SparkSession as ClassicSession
 
-from firesteel import frames
+from firesteel import data_sources, frames, literals
 from firesteel.client import Client
 from firesteel.rdd import RDD, bridge
 
@@ -33,16 +34,21 @@ class SparkSession(ConnectSession, ClassicSession):  # type: ignore[misc]
         self._client = Client(context.engine.socket, session_id)
         self._session_id = self._client._session_id
         self.release_session_on_close = False
+        self._data_sources = data_sources.Registration()
         context.sessions.add(self)
-        for key, value in context.worker_settings().items():
+        for key, value in context.session_settings().items():
             self.conf.set(key, value)
 
     def createDataFrame(  # type: ignore[override]
         self, data: Any, schema: Any = None, samplingRatio: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
         if isinstance(data, RDD):
-            return data.toDF(schema, samplingRatio)
+            return DataFrame(data.toDF(schema, samplingRatio)._plan, self)
         return ConnectSession.createDataFrame(self, data, schema, samplingRatio, *args, **kwargs)
+
+    @property
+    def dataSource(self) -> Any:
+        return self._data_sources
 
     @property
     def _jvm(self) -> Any:
@@ -101,5 +107,7 @@ def _share_the_active_session_among_threads() -> None:
 
 frames.install()
 bridge.install()
+data_sources.install()
+literals.install()
 _share_the_active_session_among_threads()
 _lift_depth_limits()

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{ArrayRef, UInt32Array};
 use firesteel_expr::ColumnId;
 use firesteel_logical::{ColumnStatistics, Logical, Source, Statistics};
-use firesteel_operators::{Bounds, Reader, Runtime, Scannable, Splits, Table};
+use firesteel_operators::{Bounds, Reader, Runtime, Scannable, SpillFile, Splits, Table};
 use firesteel_types::{Field, Result, descend};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -26,6 +26,8 @@ pub struct Dataset {
     level: StorageLevel,
     lineage: Arc<Mutex<Option<Logical>>>,
     cuts_lineage: bool,
+    /// Where blocks go on disk, if not to a spill file.
+    file: Option<Arc<SpillFile>>,
     store: Arc<BlockStore>,
     generation: Mutex<Option<Arc<Generation>>>,
     statistics: OnceLock<Statistics>,
@@ -43,12 +45,18 @@ pub struct Usage {
 impl BlockStore {
     /// Caches an optimized plan, whose columns are `fields`. Nothing is computed yet.
     pub fn persist(self: &Arc<Self>, plan: Logical, fields: Vec<Field>, level: StorageLevel) -> Arc<Dataset> {
-        self.dataset(plan, fields, level, false)
+        self.dataset(plan, fields, level, false, None)
     }
 
-    /// Like [`BlockStore::persist`], but the plan is forgotten once it has run.
-    pub fn checkpoint(self: &Arc<Self>, plan: Logical, fields: Vec<Field>, level: StorageLevel) -> Arc<Dataset> {
-        self.dataset(plan, fields, level, true)
+    /// Like [`BlockStore::persist`], but the plan is forgotten once it has run. With a file, all rows go there.
+    pub fn checkpoint(
+        self: &Arc<Self>,
+        plan: Logical,
+        fields: Vec<Field>,
+        file: Option<Arc<SpillFile>>,
+    ) -> Arc<Dataset> {
+        let level = StorageLevel { use_memory: file.is_none(), ..StorageLevel::default() };
+        self.dataset(plan, fields, level, true, file)
     }
 
     fn dataset(
@@ -57,6 +65,7 @@ impl BlockStore {
         fields: Vec<Field>,
         level: StorageLevel,
         cuts_lineage: bool,
+        file: Option<Arc<SpillFile>>,
     ) -> Arc<Dataset> {
         Arc::new(Dataset {
             identity: ColumnId::fresh().0,
@@ -68,6 +77,7 @@ impl BlockStore {
             fields,
             level,
             cuts_lineage,
+            file,
         })
     }
 }
@@ -127,7 +137,9 @@ impl Dataset {
         let mut current = self.generation.lock();
         let generation = match current.take().filter(|generation| !generation.is_lost.load(Relaxed)) {
             Some(generation) => generation,
-            None => Arc::new(Generation::new(&self.lineage, self.cuts_lineage, self.level, &self.store)?),
+            None => {
+                Arc::new(Generation::new(&self.lineage, self.cuts_lineage, self.level, self.file.clone(), &self.store)?)
+            }
         };
         Ok(current.insert(generation).clone())
     }

@@ -50,7 +50,7 @@ fn no_lineage() -> firesteel_types::Error {
     error!(
         Execution,
         "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND",
-        "A block of a local checkpoint is lost, and there is no lineage to compute it from."
+        "A block of a checkpoint is lost, and there is no lineage to compute it from."
     )
 }
 
@@ -63,6 +63,7 @@ impl Generation {
         lineage: &Arc<Mutex<Option<Logical>>>,
         cuts_lineage: bool,
         level: StorageLevel,
+        file: Option<Arc<SpillFile>>,
         store: &Arc<BlockStore>,
     ) -> Result<Self> {
         let plan = lineage.lock().clone().ok_or_else(no_lineage)?;
@@ -77,7 +78,7 @@ impl Generation {
             cuts_lineage,
             independent: is_independent.then_some(prepared),
             level,
-            family: store.family(level.use_disk || !is_independent),
+            family: store.family(level.use_disk || !is_independent, file),
             store: store.clone(),
         })
     }

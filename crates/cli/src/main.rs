@@ -42,7 +42,12 @@ fn run(command: Command) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    match run(Command::parse()) {
+    let mut args: Vec<_> = std::env::args_os().collect();
+    // Schedulers insist on a program of this name, and a link can give them one.
+    if args.first().is_some_and(|program| std::path::Path::new(program).ends_with("spark-submit")) {
+        args.insert(1, "submit".into());
+    }
+    match run(Command::parse_from(args)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("{error}");

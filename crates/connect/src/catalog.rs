@@ -74,7 +74,7 @@ impl Converter<'_> {
                 self.flag(session.table(&self.name(&asked.table_name)?)?.storage_level().is_some())
             }
             CatType::CacheTable(cache) => {
-                session.table(&self.name(&cache.table_name)?)?.persist(storage_level(cache.storage_level))?;
+                session.persist_table(&self.name(&cache.table_name)?, storage_level(cache.storage_level))?;
                 session.frame(&PlanKind::empty(&[]).plan())
             }
             CatType::CreateTable(create) => self.create_table(create.clone()),

@@ -84,5 +84,6 @@ impl Client {
         self.operations.lock().drain().for_each(|(_, operation)| {
             operation.abandon();
         });
+        self.session.close();
     }
 }

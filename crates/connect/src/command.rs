@@ -1,7 +1,7 @@
 //! Commands: SQL statements, views, writes and checkpoints.
 
 use arrow::compute::concat_batches;
-use firesteel::{SaveMode, Write};
+use firesteel::{Frame, SaveMode, Write};
 use firesteel_plan::Expr;
 use firesteel_sql::{IfExists, Insert, Statement, TableDefinition, ViewDefinition, ViewScope};
 use firesteel_types::{DataType, Result, unsupported};
@@ -26,7 +26,9 @@ impl Converter<'_> {
             CommandType::WriteOperation(write) => self.write(write)?,
             CommandType::WriteOperationV2(write) => self.write_to(write)?,
             CommandType::CheckpointCommand(checkpoint) => {
-                let frame = self.frame(required(checkpoint.relation, "relation")?)?.checkpoint(checkpoint.eager)?;
+                let frame = self.frame(required(checkpoint.relation, "relation")?)?;
+                let cut = if checkpoint.local { Frame::local_checkpoint } else { Frame::checkpoint };
+                let frame = cut(&frame, checkpoint.eager)?;
                 let relation_id = Uuid::new_v4().to_string();
                 self.client.frames.lock().insert(relation_id.clone(), frame);
                 let relation = Some(proto::CachedRemoteRelation { relation_id });

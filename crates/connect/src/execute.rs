@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use firesteel::{Frame, Job, contain_panic};
-use firesteel_types::{DataType, Result, bail, error};
+use firesteel_types::{DataType, Error, Result, bail, error};
 use prost::Message;
 use uuid::Uuid;
 
@@ -25,12 +25,17 @@ use crate::service::{Caller, Service, client_of, response};
 /// Clients refuse a message over 128 MB.
 const MAX_BATCH_BYTES: usize = 32 << 20;
 
+/// The tag of an operation whose client holds one batch at a time, so that the result's size needs no limit.
+const STREAMED_TAG: &str = "firesteel.streamed";
+
 /// Numbers an operation's responses and sends them.
 struct Responder<'a> {
     client: &'a Client,
     operation_id: &'a str,
     count: usize,
     rows: i64,
+    /// How many more bytes of rows may be sent.
+    room: usize,
     send: &'a mut dyn FnMut(Bytes) -> Result<()>,
 }
 
@@ -61,6 +66,7 @@ impl Responder<'_> {
             self.batch(&batch.slice(0, rows / 2), schema)?;
             return self.batch(&batch.slice(rows / 2, rows - rows / 2), schema);
         }
+        self.room = self.room.checked_sub(data.len()).ok_or_else(result_too_large)?;
         let message = ArrowBatch { row_count: rows as i64, data, start_offset: Some(self.rows), ..Default::default() };
         self.rows += rows as i64;
         self.respond(|response| {
@@ -90,6 +96,15 @@ impl Responder<'_> {
     }
 }
 
+fn result_too_large() -> Error {
+    error!(
+        Execution,
+        "RESULT_TOO_LARGE",
+        "The total size of the result is bigger than spark.driver.maxResultSize. \
+         Raise that setting, or write the rows to files."
+    )
+}
+
 pub(crate) fn encode_batch(batch: &RecordBatch) -> Result<Bytes> {
     let mut writer = StreamWriter::try_new(Vec::new(), &batch.schema())?;
     writer.write(batch)?;
@@ -110,13 +125,21 @@ impl Service {
         let reattachable =
             options.any(|option| matches!(option, Some(RequestOption::ReattachOptions(it)) if it.reattachable));
         let job = if reattachable { Job::default() } else { caller.job().clone() };
+        let is_streamed = request.tags.iter().any(|tag| tag == STREAMED_TAG);
+        let room = self.engine.most_result_bytes().filter(|_| !is_streamed).unwrap_or(usize::MAX);
         let operation = Arc::new(Operation::new(job.clone(), request.tags));
         if !Arc::ptr_eq(client.operations.lock().entry(id.clone()).or_insert_with(|| operation.clone()), &operation) {
             bail!(Execution, "INVALID_HANDLE.OPERATION_ALREADY_EXISTS", "The operation {id} exists.");
         }
         if !reattachable {
-            let mut responder =
-                Responder { client: &client, operation_id: &id, count: 0, rows: 0, send: &mut |it| caller.send(it) };
+            let mut responder = Responder {
+                client: &client,
+                operation_id: &id,
+                count: 0,
+                rows: 0,
+                room,
+                send: &mut |it| caller.send(it),
+            };
             let outcome = contain_panic(|| responder.run(self, &job, request.plan));
             operation.finish(outcome.clone());
             client.release(&id);
@@ -124,8 +147,14 @@ impl Service {
         }
         let (service, producer) = (self.clone(), operation.clone());
         tokio::task::spawn_blocking(move || {
-            let mut responder =
-                Responder { client: &client, operation_id: &id, count: 0, rows: 0, send: &mut |it| producer.push(it) };
+            let mut responder = Responder {
+                client: &client,
+                operation_id: &id,
+                count: 0,
+                rows: 0,
+                room,
+                send: &mut |it| producer.push(it),
+            };
             producer.finish(contain_panic(|| {
                 responder.run(&service, &job, request.plan)?;
                 responder

@@ -35,7 +35,7 @@ pub(crate) trait Caller {
 type Key = (String, String);
 
 pub struct Service {
-    engine: Engine,
+    pub(crate) engine: Engine,
     clients: Mutex<HashMap<Key, Arc<Client>>>,
     /// The DataFrames of an embedding program, by plan id. All of its sessions share them, as in classic Spark.
     pub(crate) retained: Arc<Mutex<HashMap<i64, Frame>>>,
@@ -144,7 +144,12 @@ impl Service {
             let patience =
                 client.session.settings().number(DETACHED_LIMIT).and_then(|seconds| u64::try_from(seconds).ok());
             client.release_detached(Duration::from_secs(patience.unwrap_or_default()));
-            !client.operations.lock().is_empty() || client.last_used.lock().elapsed() < SESSION_IDLE_LIMIT
+            let is_alive =
+                !client.operations.lock().is_empty() || client.last_used.lock().elapsed() < SESSION_IDLE_LIMIT;
+            if !is_alive {
+                client.close();
+            }
+            is_alive
         });
     }
 

@@ -3,19 +3,21 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use firesteel_analyzer::Relation;
 use firesteel_blocks::{BlockStore, Dataset, StorageLevel};
 use firesteel_logical::{CacheKey, Fingerprint, Logical, Source};
-use firesteel_operators::Runtime;
+use firesteel_operators::{Runtime, SpillFile};
 use firesteel_optimizer::Caches;
-use firesteel_plan::{Expr, Grouping, PlanKind};
-use firesteel_types::Result;
+use firesteel_plan::{Expr, Grouping, Name, PlanKind};
+use firesteel_types::{Result, bail, error};
 use parking_lot::RwLock;
 
-use crate::Frame;
 use crate::files::sources_of;
+use crate::scope::{Found, Scope};
+use crate::session::State;
+use crate::{Frame, GLOBAL_VIEWS, Session};
 
 pub(crate) struct Cache {
     store: Arc<BlockStore>,
@@ -26,6 +28,14 @@ struct Entry {
     dataset: Arc<Dataset>,
     /// The files and folders that it was read from.
     roots: Vec<PathBuf>,
+    /// The one session that asked for it. None when others did too, or when all know it by a name.
+    owner: Option<Weak<RwLock<State>>>,
+}
+
+impl Entry {
+    fn belongs_to(&self, session: &Session) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.as_ptr() == Arc::as_ptr(&session.state))
+    }
 }
 
 impl Cache {
@@ -59,6 +69,23 @@ impl Caches for Cache {
     }
 }
 
+impl Session {
+    /// Caches a table or view. Unless it is this session's own view, it stays cached when the session closes.
+    pub fn persist_table(&self, name: &Name, level: StorageLevel) -> Result<Frame> {
+        let frame = self.table(name)?;
+        let is_own = matches!(Scope::new(self).find(name)?, Some(Found::Temporary { global: false, .. }));
+        frame.keep(level, is_own).map(|()| frame)
+    }
+
+    /// Frees what this session alone has cached, but for what a global view shows.
+    pub fn close(&self) {
+        let views: Vec<_> = self.engine().global_views.read().keys().cloned().collect();
+        let frames = views.into_iter().filter_map(|view| self.table(&vec![GLOBAL_VIEWS.into(), view]).ok());
+        let shown: Vec<_> = frames.map(|frame| frame.current_plan().cache_key()).collect();
+        self.engine().cache.release(|key, entry| entry.belongs_to(self) && !shown.contains(key));
+    }
+}
+
 impl Frame {
     fn cache(&self) -> &Cache {
         &self.session.engine().cache
@@ -72,13 +99,22 @@ impl Frame {
 
     /// Keeps each partition when it is first computed. A frame that is already kept stays at its level.
     pub fn persist(&self, level: StorageLevel) -> Result<()> {
+        self.keep(level, true)
+    }
+
+    fn keep(&self, level: StorageLevel, is_own: bool) -> Result<()> {
         let plan = self.current_plan();
-        if self.storage_level().is_none() {
-            let dataset = self.cache().store.persist(self.session.optimize(&plan)?, self.fields(), level);
-            let roots =
-                sources_of(&plan).iter().flat_map(|source| firesteel_sources::roots_of(&**source)).cloned().collect();
-            self.cache().entries.write().entry(plan.cache_key()).or_insert(Entry { dataset, roots });
+        if let Some(entry) = self.cache().entries.write().get_mut(&plan.cache_key()) {
+            if !(is_own && entry.belongs_to(&self.session)) {
+                entry.owner = None;
+            }
+            return Ok(());
         }
+        let dataset = self.cache().store.persist(self.session.optimize(&plan)?, self.fields(), level);
+        let roots =
+            sources_of(&plan).iter().flat_map(|source| firesteel_sources::roots_of(&**source)).cloned().collect();
+        let owner = is_own.then(|| Arc::downgrade(&self.session.state));
+        self.cache().entries.write().entry(plan.cache_key()).or_insert(Entry { dataset, roots, owner });
         Ok(())
     }
 
@@ -92,9 +128,28 @@ impl Frame {
     }
 
     /// The same rows without the plan that gave them, kept for as long as something reads them.
+    pub fn local_checkpoint(&self, eager: bool) -> Result<Frame> {
+        self.cut_lineage(eager, None)
+    }
+
+    /// Like [`Frame::local_checkpoint`], but the rows are kept in a file under `spark.checkpoint.dir`.
     pub fn checkpoint(&self, eager: bool) -> Result<Frame> {
+        let settings = self.session.settings();
+        let Some(folder) = settings.get("spark.checkpoint.dir") else {
+            bail!(
+                Execution,
+                "CHECKPOINT_DIRECTORY_NOT_SET",
+                "Checkpoint directory has not been set. Call setCheckpointDir, or set spark.checkpoint.dir."
+            )
+        };
+        let file = SpillFile::named_in(&firesteel_sources::local_path(folder)?)
+            .map_err(|cause| error!(Execution, "IO_ERROR", "No checkpoint can be written to {folder}: {cause}."))?;
+        self.cut_lineage(eager, Some(file))
+    }
+
+    fn cut_lineage(&self, eager: bool, file: Option<Arc<SpillFile>>) -> Result<Frame> {
         let plan = self.session.optimize(&self.relation.plan())?;
-        let dataset = self.cache().store.checkpoint(plan, self.fields(), StorageLevel::default());
+        let dataset = self.cache().store.checkpoint(plan, self.fields(), file);
         let frame = self.session.frame_of(Relation::scan(dataset.source()));
         if eager { frame.fill().map(|()| frame) } else { Ok(frame) }
     }

@@ -41,6 +41,7 @@ pub(crate) struct Shared {
     pub catalog: Catalog,
     pub cache: Cache,
     pub table_scans: TableScans,
+    most_result_bytes: Option<usize>,
     pub global_views: RwLock<BTreeMap<String, Arc<View>>>,
 }
 
@@ -67,7 +68,9 @@ impl Engine {
         })?;
         let warehouse = firesteel_sources::local_path(settings.get("spark.sql.warehouse.dir").unwrap_or_default())?;
         let (catalog, cache) = (Catalog::new(warehouse), Cache::new(&runtime));
+        let result_limit = settings.get("spark.driver.maxResultSize").map(bytes_of).transpose()?;
         Ok(Self(Arc::new(Shared {
+            most_result_bytes: result_limit.filter(|bytes| *bytes > 0),
             runtime,
             settings: Arc::new(settings),
             catalog,
@@ -84,6 +87,11 @@ impl Engine {
 
     pub fn cores(&self) -> usize {
         self.0.runtime.cores()
+    }
+
+    /// `spark.driver.maxResultSize` in bytes, if it sets a limit.
+    pub fn most_result_bytes(&self) -> Option<usize> {
+        self.0.most_result_bytes
     }
 
     /// Waits, for this long at most, until cancelled work has let go of the runtime and so has cleaned up.

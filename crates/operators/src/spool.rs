@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -18,9 +19,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::batches::{batch_bytes, compact_batch, loose_batch, take_rows};
 use crate::{Batches, Runtime};
 
-/// A file with no name, which goes when its last segment does.
+/// A file that goes when its last segment does.
 pub struct SpillFile {
     file: File,
+    _name: Option<tempfile::TempPath>,
     end: AtomicU64,
 }
 
@@ -43,9 +45,17 @@ fn cannot_spill(cause: std::io::Error) -> Error {
 }
 
 impl SpillFile {
+    /// A file that others can see, in a folder of the user's choice.
+    pub fn named_in(folder: &Path) -> std::io::Result<Arc<Self>> {
+        std::fs::create_dir_all(folder)?;
+        let (file, name) = tempfile::NamedTempFile::with_prefix_in("checkpoint-", folder)?.into_parts();
+        Ok(Arc::new(Self { file, _name: Some(name), end: AtomicU64::new(0) }))
+    }
+
+    /// A file with no name.
     pub fn create(runtime: &Runtime) -> Result<Arc<Self>> {
         let file = tempfile::tempfile_in(&runtime.spill_folder).map_err(cannot_spill)?;
-        Ok(Arc::new(Self { file, end: AtomicU64::new(0) }))
+        Ok(Arc::new(Self { file, _name: None, end: AtomicU64::new(0) }))
     }
 
     pub fn append(self: &Arc<Self>, bytes: &[u8]) -> Result<Segment> {

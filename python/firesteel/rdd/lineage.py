@@ -204,14 +204,15 @@ class Lineage:
     def localCheckpoint(self) -> None:
         """Computes the RDD now, and forgets how."""
         self.getNumPartitions()
-        frame = self._chunk_frame().localCheckpoint()
-        self._source, self._step, self._input = lambda: frame, chunks.read, frame
-        self.is_checkpointed = True
+        self._replace_lineage(self._chunk_frame().localCheckpoint())
 
     def checkpoint(self) -> None:
-        if self.ctx.getCheckpointDir() is None:
-            raise RuntimeError("[CHECKPOINT_DIRECTORY_NOT_SET] Call SparkContext.setCheckpointDir first.")
-        self.localCheckpoint()
+        self.getNumPartitions()
+        self._replace_lineage(self._chunk_frame().checkpoint())
+
+    def _replace_lineage(self, frame: Any) -> None:
+        self._source, self._step, self._input = lambda: frame, chunks.read, frame
+        self.is_checkpointed = True
 
     def isCheckpointed(self) -> bool:
         return self.is_checkpointed

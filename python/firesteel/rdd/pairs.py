@@ -17,11 +17,11 @@ from pyspark.resultiterable import ResultIterable
 from firesteel.rdd import chunks
 from firesteel.rdd.actions import Actions, Merge
 from firesteel.rdd.lineage import Partitioner, portable_hash
+from firesteel.rdd.spilling import Pairs, bytes_of, in_parts
 
 if TYPE_CHECKING:
     from firesteel.rdd import RDD
 
-Pairs = Iterable[tuple[Any, Any]]
 Hash = Callable[[Any], int]
 
 # How many pairs a worker holds before it sends them on.
@@ -66,12 +66,12 @@ def _group(pairs: Pairs) -> dict[Any, list[Any]]:
     return groups
 
 
-def _cogroup(_index: int, sides: list[Pairs]) -> Pairs:
+def _cogroup(sides: list[Pairs]) -> Pairs:
     groups = list(map(_group, sides))
     return ((key, tuple(ResultIterable(side.get(key, [])) for side in groups)) for key in dict.fromkeys(chain(*groups)))
 
 
-def _join(keeps_left: bool, keeps_right: bool, _index: int, sides: list[Pairs]) -> Pairs:
+def _join(keeps_left: bool, keeps_right: bool, sides: list[Pairs]) -> Pairs:
     left, right = map(_group, sides)
     unmatched = [None] if keeps_left else []
     matched = ((key, (a, b)) for key, values in left.items() for a in values for b in right.get(key, unmatched))
@@ -87,6 +87,14 @@ class PairFunctions(Actions):
         if partitioners[0] and len(set(partitioners)) == 1:
             return partitioners[0].numPartitions
         return sum(rdd.getNumPartitions() for rdd in (self, *others))
+
+    def _within_memory(self, merge: Callable[[list[Pairs]], Pairs]) -> Callable[[list[Pairs]], Pairs]:
+        limit = bytes_of(self.ctx.getConf().get("spark.python.worker.memory") or "512m")
+        return lambda sides: chain.from_iterable(map(merge, in_parts(limit, sides)))
+
+    def _each_key(self, merge: Callable[[list[Pairs]], Pairs]) -> RDD:
+        bounded = self._within_memory(merge)
+        return self.mapPartitions(lambda pairs: bounded([pairs]), True)
 
     def keys(self) -> RDD:
         return self.mapPartitions(partial(map, itemgetter(0)))
@@ -118,7 +126,7 @@ class PairFunctions(Actions):
     ) -> RDD:
         local = self.mapPartitions(partial(_combine_in_parts, createCombiner, mergeValue), True)
         shuffled = local.partitionBy(numPartitions, partitionFunc)
-        return shuffled.mapPartitions(lambda pairs: _combine(_same, mergeCombiners, pairs).items(), True)
+        return shuffled._each_key(lambda sides: _combine(_same, mergeCombiners, sides[0]).items())
 
     def reduceByKey(self, func: Merge, numPartitions: int | None = None, partitionFunc: Hash = portable_hash) -> RDD:
         return self.combineByKey(_same, func, func, numPartitions, partitionFunc)
@@ -143,7 +151,7 @@ class PairFunctions(Actions):
 
     def groupByKey(self, numPartitions: int | None = None, partitionFunc: Hash = portable_hash) -> RDD:
         shuffled = self.partitionBy(numPartitions, partitionFunc)
-        return shuffled.mapPartitions(lambda pairs: _group(pairs).items(), True).mapValues(ResultIterable)
+        return shuffled._each_key(lambda sides: _group(sides[0]).items()).mapValues(ResultIterable)
 
     def groupBy(
         self, f: Callable[[Any], Any], numPartitions: int | None = None, partitionFunc: Hash = portable_hash
@@ -156,11 +164,12 @@ class PairFunctions(Actions):
     def countApproxDistinct(self, relativeSD: float = 0.05) -> int:
         return self.distinct().count()
 
-    def _by_key(self, others: Iterable[RDD], numPartitions: int | None, step: chunks.Step) -> RDD:
+    def _by_key(self, others: Iterable[RDD], numPartitions: int | None, merge: Callable[[list[Pairs]], Pairs]) -> RDD:
         """Sides that are partitioned alike already are not shuffled by key again."""
         count = numPartitions or self._default_partitions(*others)
         sides = [rdd.partitionBy(count) for rdd in (self, *others)]
-        combined = self._side_by_side(sides, count, step)
+        bounded = self._within_memory(merge)
+        combined = self._side_by_side(sides, count, lambda _, pairs: bounded(pairs))
         combined.partitioner = sides[0].partitioner
         return combined
 

@@ -18,7 +18,7 @@ _INFERENCE_ROWS = 100
 _CODECS = {"GzipCodec": "gzip", "BZip2Codec": "bzip2", "DefaultCodec": "deflate", "ZStandardCodec": "zstd"}
 
 
-def _to_batches(schema: spark.StructType, _index: int, rows: Iterator[Any]) -> chunks.Batches:
+def rows_to_batches(schema: spark.StructType, _index: int, rows: Iterator[Any]) -> chunks.Batches:
     while held := list(islice(rows, _BATCH_ROWS)):
         yield from_rows(held, schema)
 
@@ -36,7 +36,7 @@ class Saving(PairFunctions):
             schema = self._infer_schema(schema, sampleRatio)
         elif not isinstance(schema, spark.StructType):
             rows, schema = self.map(lambda value: (value,)), spark.StructType().add("value", schema)
-        return rows._stage(partial(_to_batches, schema), schema)
+        return rows._stage(partial(rows_to_batches, schema), schema)
 
     def _infer_schema(self, names: Any, ratio: float | None) -> spark.StructType:
         rows = self.take(_INFERENCE_ROWS) if ratio is None else self.sample(False, ratio).collect()

@@ -19,7 +19,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark import TaskContext
 
-from firesteel import shared
+from firesteel import enable, shared
 from firesteel.worker.evaluate import Batches, Evaluator, evaluator_for
 
 _HEAD = struct.Struct("<cQ")
@@ -105,6 +105,10 @@ def _run_task(link: _Link, kept: dict[int, Evaluator]) -> None:
 
 
 def main() -> None:
+    # The Connect client takes a main module with no file for its own test run.
+    sys.modules["__main__"].__file__ = __file__
+    # Users' modules import `SparkFiles` and its kin from `pyspark`, here as on the driver.
+    enable()
     link = _Link()
     kept: dict[int, Evaluator] = {}
     # Tasks make millions of small objects and almost no cycles.

@@ -87,7 +87,7 @@ class Pandas(Arrow):
         return frame
 
     def tables(self, lists: pa.ListArray, schema: spark.StructType) -> Iterator[Any]:
-        """Converting all groups at once is far faster, but one group's nulls must not turn another's integers to floats."""
+        """All groups are converted at once, unless one's nulls would turn another's integers to floats."""
         columns = lists.values.flatten()
         if any(
             column.null_count and (pa.types.is_integer(column.type) or column.type == pa.bool_()) for column in columns

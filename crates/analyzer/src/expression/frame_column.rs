@@ -91,7 +91,7 @@ impl Analyzer<'_> {
             match best {
                 Some((_, _, depth, _)) if depth < ancestry.depth => break,
                 Some((first, _, _, true))
-                    if visible && first.column.id != attribute.column.id && level.clause != Clause::JoinCondition =>
+                    if visible && first.column.id != attribute.column.id && level.clause != Clause::SelfJoin =>
                 {
                     bail!(
                         Analysis,

@@ -19,6 +19,12 @@ fn added_by(kind: JoinKind, subquery: &Logical) -> Vec<Column> {
     }
 }
 
+/// [`crate::level::Level::is_negated`] for the inside of an expression.
+pub(super) fn is_negated_within(expr: &ast::Expr, around: bool) -> bool {
+    let is = |name: &str| matches!(expr, ast::Expr::Function(function) if function.name.eq_ignore_ascii_case(name));
+    if is("not") { !around } else { around && (is("and") || is("or") || matches!(expr, ast::Expr::InSubquery { .. })) }
+}
+
 impl Analyzer<'_> {
     /// The plan, and the names of the outer columns that it uses.
     fn subquery(&mut self, query: &Plan) -> Result<(Logical, String)> {
@@ -79,8 +85,7 @@ impl Analyzer<'_> {
         Ok(Resolved::new(self.mark(plan, Vec::new()), format!("exists({outer})")))
     }
 
-    /// True on a match, else null if some comparison was null. A filter seldom needs that second part,
-    /// and the optimizer then drops its join.
+    /// Where the SQL standard has null, Spark has false, both for `IN` and for `NOT IN`.
     pub(super) fn in_subquery(&mut self, values: &[ast::Expr], query: &Plan) -> Result<Resolved> {
         let mut values = self.resolve_all(values)?;
         let (plan, outer) = self.subquery(query)?;
@@ -121,12 +126,11 @@ impl Analyzer<'_> {
         };
         let equalities = values.iter().zip(plan.columns()).map(equality).collect::<Result<Vec<_>>>()?;
         let unknown = match values.as_slice() {
-            _ if !equalities.iter().any(Expr::nullable) => None,
+            _ if !self.level.is_negated || !equalities.iter().any(Expr::nullable) => None,
             [value] => Some(self.meets_null(&value.expr, plan.clone())?),
             _ => Some(self.mark(plan.clone(), vec![self.call("isnull", [Expr::all(equalities.clone())])?])),
         };
         let found = self.mark(plan, equalities);
-        let unknown = unknown.map(|unknown| Expr::all([unknown, Expr::null(DataType::Boolean)]));
         Ok(Resolved::new(
             Expr::any(std::iter::once(found).chain(unknown)),
             format!("({title} IN (listquery({outer})))"),

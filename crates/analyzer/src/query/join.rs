@@ -39,11 +39,15 @@ fn beside(left: &Relation, right: &Relation, plan: Logical) -> Relation {
     Relation::new(plan.clone(), output).made_from(left).made_from(right).edit(|parts| parts.hidden = hidden)
 }
 
-fn names_a_frame(expr: &ast::Expr) -> bool {
-    match expr {
-        ast::Expr::Column { plan_id, .. } => plan_id.is_some(),
-        ast::Expr::Function(function) => function.args.iter().any(names_a_frame),
-        _ => false,
+/// Whether it holds the likes of `df.a == df.a`, which in a self-join means one column from each side.
+fn equates_column_with_itself(expr: &ast::Expr) -> bool {
+    let ast::Expr::Function(function) = expr else { return false };
+    match (function.name.as_str(), function.args.as_slice()) {
+        (
+            "=" | "==" | "<=>",
+            [ast::Expr::Column { parts: a, plan_id: x @ Some(_), .. }, ast::Expr::Column { parts: b, plan_id: y, .. }],
+        ) => (a, x) == (b, y),
+        (_, args) => args.iter().any(equates_column_with_itself),
     }
 }
 
@@ -103,7 +107,8 @@ impl Analyzer<'_> {
             right,
             left_plan.clone().join(right_plan.clone(), Join { kind: JoinKind::Inner, ..join.clone() }),
         );
-        let (condition, hoisted) = self.over(&pairs, Clause::JoinCondition, |this| this.typed(written))?;
+        let clause = if shares_ids && equates_column_with_itself(written) { Clause::SelfJoin } else { Clause::Select };
+        let (condition, hoisted) = self.over(&pairs, clause, |this| this.typed(written))?;
         let mut condition = self.condition(condition, "JOIN_CONDITION_IS_NOT_BOOLEAN_TYPE")?;
         if condition.is_volatile() {
             bail!(Analysis, "INVALID_NON_DETERMINISTIC_EXPRESSIONS", "A join's condition must be deterministic.");
@@ -113,7 +118,7 @@ impl Analyzer<'_> {
         {
             return Err(crate::hoisted::misplaced(item));
         }
-        if shares_ids && names_a_frame(written) {
+        if clause == Clause::SelfJoin {
             condition = across_self_join(&condition, right);
         }
         let spans_both = |item: &Item| {

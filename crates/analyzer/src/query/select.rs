@@ -44,7 +44,11 @@ impl Analyzer<'_> {
         aggregates: &[ast::Expr],
     ) -> Result<Relation> {
         let ((items, keys), hoisted) = self.over(&input, Clause::Select, |this| {
-            let (keys, mut items) = listed_keys(grouping, &mut |key| this.expand(key))?;
+            let (keys, mut items) = listed_keys(grouping, &mut |key| match key {
+                // Unlike in a select list, a cast key is not named for its column.
+                ast::Expr::Cast { .. } => Ok(vec![Resolved { name: None, ..this.resolve(key)? }]),
+                _ => this.expand(key),
+            })?;
             if !this.settings.flag("spark.sql.retainGroupColumns") {
                 items.clear();
             }

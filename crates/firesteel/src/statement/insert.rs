@@ -29,7 +29,7 @@ impl Session {
         } else {
             table.write(&rows, if insert.overwrite { SaveMode::Overwrite } else { SaveMode::Append })?;
         }
-        was_cached.map_or(Ok(()), |level| self.table(&insert.table)?.persist(level))
+        was_cached.map_or(Ok(()), |level| self.persist_table(&insert.table, level).map(drop))
     }
 
     /// Each of the table's columns comes from the `PARTITION` clause, the query or its default.

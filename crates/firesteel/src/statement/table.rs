@@ -216,6 +216,6 @@ impl Session {
         if let Ok(table) = self.stored(name) {
             self.engine().files_changed(&table.folder);
         }
-        was_cached.map_or(Ok(()), |level| self.table(name)?.persist(level))
+        was_cached.map_or(Ok(()), |level| self.persist_table(name, level).map(drop))
     }
 }
