@@ -175,3 +175,20 @@ def test_a_self_join_is_refused_where_its_sides_cannot_be_told_apart(spark):
 def test_a_seed_gives_sparks_sample_with_replacement(spark):
     sample = spark.range(0, 12, 1, 3).sample(True, 1.5, 7)
     assert [row.id for row in sample.collect()] == [0, 0, 2, 2, 3, 4, 4, 4, 5, 5, 6, 7, 7, 7, 7, 8, 8, 8, 8, 11]
+
+
+def test_cached_rows_keep_their_partitioning_and_order(spark):
+    rows = spark.range(200_000).selectExpr("id % 1000 AS k", "id % 7 AS other", "-id AS v")
+    kept = rows.repartition(5, "k").sortWithinPartitions("k", "v").cache()
+    kept.count()
+    assert kept.groupBy("k").count().rdd.getNumPartitions() == 5
+    ranked = "row_number() OVER (PARTITION BY {} ORDER BY v {}) * v AS ranked"
+    for query in (
+        lambda frame: frame.groupBy("k", "other").count(),
+        lambda frame: frame.where("k > 500").groupBy("other").count(),
+        lambda frame: frame.selectExpr(ranked.format("k", "ASC")).groupBy().sum(),
+        lambda frame: frame.selectExpr(ranked.format("k", "DESC")).groupBy().sum(),
+        lambda frame: frame.selectExpr(ranked.format("other", "ASC")).groupBy().sum(),
+    ):
+        assert sorted(query(kept).collect()) == sorted(query(rows).collect())
+    kept.unpersist()

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{ArrayRef, UInt32Array};
 use firesteel_expr::ColumnId;
 use firesteel_logical::{ColumnStatistics, Logical, Source, Statistics};
-use firesteel_operators::{Bounds, Reader, Runtime, Scannable, SpillFile, Splits, Table};
+use firesteel_operators::{Arrangement, Bounds, Reader, Runtime, Scannable, SpillFile, Splits, Table};
 use firesteel_types::{Field, Result, descend};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -248,6 +248,10 @@ impl Splits for CachedSplits {
 
     fn rows(&self) -> usize {
         self.rows
+    }
+
+    fn arrangement(&self) -> Arrangement {
+        self.generation.arrangement.get().cloned().unwrap_or_default()
     }
 
     fn bounds(&self, split: usize, field: usize) -> Option<Bounds> {

@@ -3,14 +3,14 @@
 //! When partitions can be computed alone, each is, and again whenever it has been dropped or damaged. Otherwise all
 //! are computed together, and since one could not be replaced cheaply, they go to disk rather than being dropped.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use firesteel_functions_aggregate::footprint;
 use firesteel_logical::Logical;
-use firesteel_operators::{Batches, Evictor, Partitions, Prepared, SpillFile};
+use firesteel_operators::{Arrangement, Batches, Evictor, Partitions, Prepared, SpillFile};
 use firesteel_types::{Result, bail, error};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
@@ -35,6 +35,8 @@ pub(crate) struct Generation {
     pub slots: Vec<Slot>,
     pub groups: Vec<usize>,
     pub estimated_rows: usize,
+    /// Known once it is settled how the partitions are computed.
+    pub arrangement: OnceLock<Arrangement>,
     /// Set when its partitions cannot be made whole again, so that the next query starts anew.
     pub is_lost: AtomicBool,
     lineage: Arc<Mutex<Option<Logical>>>,
@@ -73,6 +75,7 @@ impl Generation {
             slots: (0..prepared.partitions()).map(|_| Slot::default()).collect(),
             groups: prepared.groups().to_vec(),
             estimated_rows: prepared.leaf_rows(),
+            arrangement: if is_independent { prepared.arrangement().into() } else { OnceLock::new() },
             is_lost: AtomicBool::new(false),
             lineage: lineage.clone(),
             cuts_lineage,
@@ -120,19 +123,20 @@ impl Generation {
             let generation = generation.clone();
             async move { Ok(generation.store_all(batches).await?.into_iter().map(|(block, _)| block).collect::<Vec<_>>()) }
         };
-        let computed = self.store.runtime.prepare(&plan, Partitions::Grouped)?.for_each(store).await?;
+        let prepared = self.store.runtime.prepare(&plan, Partitions::Grouped)?;
+        let computed = prepared.for_each(store).await?;
         // Estimates may have changed since the slots were counted, and with them the number of partitions.
         let (count, mut filled) = (computed.len(), vec![Vec::new(); self.slots.len()]);
         computed
             .into_iter()
             .enumerate()
             .for_each(|(index, blocks)| filled[index * self.slots.len() / count].extend(blocks));
+        let arrangement = if count == self.slots.len() { prepared.arrangement() } else { Arrangement::default() };
         // A running query has read some of the old partitions, so the new ones must be cut the same way.
-        if self
-            .slots
-            .iter()
-            .zip(&filled)
-            .any(|(slot, new)| slot.blocks.lock().as_ref().is_some_and(|old| rows_in(old) != rows_in(new)))
+        let differs =
+            |(slot, new): (&Slot, &Vec<_>)| slot.blocks.lock().as_ref().is_some_and(|old| rows_in(old) != rows_in(new));
+        if *self.arrangement.get_or_init(|| arrangement.clone()) != arrangement
+            || self.slots.iter().zip(&filled).any(differs)
         {
             self.is_lost.store(true, Relaxed);
             bail!(

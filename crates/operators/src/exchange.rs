@@ -6,10 +6,10 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::Int32Type;
 use datafusion_common::hash_utils::{RandomState, create_hashes};
-use firesteel_expr::{Expr, Partition, Program, XorShift};
+use firesteel_expr::{Column, Expr, Partition, Program, XorShift};
 use firesteel_functions_aggregate::{comparable_rows, normalize};
 use firesteel_logical::Scheme;
-use firesteel_types::Result;
+use firesteel_types::{DataType, Result};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
@@ -171,7 +171,18 @@ impl Physical {
             }
             Scheme::RoundRobin | Scheme::Coalesce => Route::RoundRobin,
         };
+        let clustered = if let Scheme::ByValue(value) = scheme { self.columns_that_settle(value) } else { Vec::new() };
         let input = if matches!(route, Route::RoundRobin) { self.observed() } else { self };
-        Self { groups: vec![1; count], ..input.exchange(route, count) }
+        Self { groups: vec![1; count], clustered, ..input.exchange(route, count) }
+    }
+
+    /// Columns such that rows which agree in them have the same value, or none. Equal floats need not: 0.0 and -0.0.
+    fn columns_that_settle(&self, value: &Expr) -> Vec<Expr> {
+        let (_, columns) = self.choose(&value.columns());
+        let is_exact = |column: &Column| {
+            !column.data_type.is_nested() && !matches!(column.data_type, DataType::Float | DataType::Double)
+        };
+        let settle = !value.is_volatile() && columns.iter().all(is_exact);
+        if settle { columns.iter().map(Column::expr).collect() } else { Vec::new() }
     }
 }

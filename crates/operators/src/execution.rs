@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use crate::lower::Lowering;
 use crate::physical::Physical;
 use crate::runtime::panic_error;
-use crate::{Batches, Runtime};
+use crate::{Arrangement, Batches, Runtime};
 
 /// What an `Observe` node measured.
 #[derive(Clone, Debug)]
@@ -104,6 +104,10 @@ impl Prepared {
     /// About how many rows the plan reads.
     pub fn leaf_rows(&self) -> usize {
         self.physical.leaf_rows
+    }
+
+    pub fn arrangement(&self) -> Arrangement {
+        self.physical.arrangement()
     }
 
     pub fn schema(&self) -> SchemaRef {

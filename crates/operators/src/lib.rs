@@ -8,6 +8,7 @@
 //! Whatever can be scanned implements [`Scannable`] and enters a plan as a [`Table`].
 
 mod aggregate;
+mod arrangement;
 mod batches;
 mod exchange;
 mod execution;
@@ -33,6 +34,7 @@ mod views;
 mod window;
 mod workers;
 
+pub use arrangement::Arrangement;
 pub use batches::{BATCH_ROWS, Batches, coalesce};
 pub use execution::{Execution, Observation, Observations, Partitions, Prepared};
 pub use keys::KeyTable;

@@ -50,17 +50,17 @@ impl Lowering {
         let wanted = fields.iter().map(|(_, column)| column.clone()).enumerate();
         let (outputs, columns): (Vec<usize>, Vec<Column>) =
             wanted.filter(|(_, column)| demand.needed.contains(&column.id)).unzip();
-        let rows = splits.rows();
+        let (rows, arrangement) = (splits.rows(), splits.arrangement());
         let scan = Scan {
             types: fields.iter().map(|(_, column)| column.data_type.to_arrow()).collect(),
             tests: tests_of(&fields, conditions, demand),
             schema: schema_for(&columns),
             splits,
             kept,
-            fields,
+            fields: fields.clone(),
             outputs,
         };
-        Ok(Physical::leaf(scan, columns, groups, rows, &self.runtime))
+        Ok(Physical::leaf(scan, columns, groups, rows, &self.runtime).arranged(&arrangement, &fields))
     }
 }
 

@@ -12,9 +12,9 @@ use firesteel_logical::{Source, Statistics};
 use firesteel_types::{Field, Result, Value};
 use futures::future::BoxFuture;
 
-use crate::Runtime;
 use crate::batches::take;
 use crate::views::view_of;
+use crate::{Arrangement, Runtime};
 
 pub trait Scannable: Source {
     /// A field after those that the source declares, which holds the URL of each row's file.
@@ -33,6 +33,10 @@ pub trait Splits: Send + Sync {
 
     /// About how many rows there are in all.
     fn rows(&self) -> usize;
+
+    fn arrangement(&self) -> Arrangement {
+        Arrangement::default()
+    }
 
     fn bounds(&self, _split: usize, _field: usize) -> Option<Bounds> {
         None
