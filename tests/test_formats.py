@@ -59,14 +59,37 @@ def test_orc_stripes_and_columns(spark, tmp_path):
     frame = spark.read.orc(str(tmp_path))
     assert frame.toArrow().to_pylist() == rows
     assert frame.count() == len(rows)
+    frame.coalesce(1).write.orc(str(tmp_path / "_copy"))
+    assert orc.read_table(next(tmp_path.glob("_copy/*.orc"))).to_pylist() == rows
     other = spark.read.schema("TAGS array<string>, absent int, id long").orc(str(tmp_path)).where("id = 29999")
     assert other.collect() == [(rows[-1]["tags"], None, 29999)]
     mistyped = spark.read.schema("id date").orc(str(tmp_path))
     assert failure(mistyped.collect).getCondition() == "FAILED_READ_FILE.NO_HINT"
 
 
-def test_orc_written_by_spark(spark):
+@pytest.mark.parametrize("bits", [8, 16, 32, 64])
+def test_orc_keeps_awkward_integers(spark, tmp_path, bits):
+    rng, most, values = random.Random(bits), (1 << bits - 1) - 1, []
+
+    def any_value():
+        return rng.choice([1, -1]) * rng.getrandbits(rng.randrange(bits))
+
+    for _ in range(400):
+        base, step, count = any_value(), rng.choice([0, 1, -128, 128, any_value()]), rng.choice([1, 2, 3, 30, 600])
+        run = [max(-most - 1, min(most, base + step * index)) for index in range(count)]
+        values += [rng.choice([any_value(), None, most, -most - 1]) if rng.random() < 0.03 else v for v in run]
+    table = pa.table({"v": pa.array(values, f"int{bits}")})
+    spark.createDataFrame(table).coalesce(1).write.orc(str(tmp_path / "out"))
+    assert orc.read_table(next(tmp_path.glob("out/*.orc")))["v"].to_pylist() == values
+    assert spark.read.orc(str(tmp_path / "out")).toArrow()["v"].to_pylist() == values
+
+
+@pytest.mark.parametrize("is_rewritten", [False, True])
+def test_orc_written_by_spark(spark, tmp_path, is_rewritten):
     frame = spark.read.orc(str(Path(__file__).parent / "data" / "written_by_spark.orc"))
+    if is_rewritten:
+        frame.write.orc(str(tmp_path / "out"))
+        frame = spark.read.orc(str(tmp_path / "out"))
     assert frame.schema.simpleString() == (
         "struct<n:timestamp_ntz,ym:interval month,dt:interval hour,d:decimal(4,2),a:array<timestamp>,"
         "m:map<string,struct<x:int>>,c:string>"
@@ -88,8 +111,6 @@ def test_orc_written_by_spark(spark):
 @pytest.mark.parametrize(
     ("format", "value", "named"),
     [
-        ("orc", "1.5", "DECIMAL(2,1)"),
-        ("orc", "array(1)", "ARRAY<INT>"),
         ("orc", "DATE'1500-01-01'", "1582"),
         ("avro", "map(1, 2)", "MAP<INT, INT>"),
         ("avro", "named_struct('a b', 2)", "`a b`"),

@@ -2,6 +2,8 @@
 //!
 //! An ORC timestamp is a wall clock. Spark takes it to be in the machine's zone, whatever the session's is.
 
+mod encode;
+mod messages;
 mod schema;
 mod write;
 
@@ -18,8 +20,8 @@ use arrow::datatypes::{
 use firesteel_functions_structured::Options;
 use firesteel_operators::{BATCH_ROWS, Reader};
 use firesteel_types::{DataType, Field, Result, Settings, Zone, bail, unsupported};
-use orc_rust::compression::CompressionType;
 use orc_rust::projection::ProjectionMask;
+use orc_rust::proto::CompressionKind;
 use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::stripe::Stripe;
 
@@ -33,6 +35,7 @@ use schema::{Declared, builder};
 const FIRST_GREGORIAN_DAY: i64 = -141_427;
 /// 2100-01-01. From then on, the library keeps the writer's zone at the offset that it last had.
 const END_OF_ZONE_TABLES: i64 = 47_482 * DAY_MICROS;
+const REPEATED_HOUR: &str = "ORC timestamps in an hour that the machine's time zone repeats";
 const DAY_MICROS: i64 = 86_400_000_000;
 
 #[derive(Debug)]
@@ -58,20 +61,20 @@ impl Orc {
         })
     }
 
-    fn compression(&self) -> Result<Option<CompressionType>> {
-        Ok(Some(match self.codec.as_str() {
-            "none" | "uncompressed" => return Ok(None),
-            "snappy" => CompressionType::Snappy,
-            "zlib" => CompressionType::Zlib,
-            "zstd" => CompressionType::Zstd,
-            "lz4" => CompressionType::Lz4,
+    fn compression(&self) -> Result<CompressionKind> {
+        Ok(match self.codec.as_str() {
+            "none" | "uncompressed" => CompressionKind::None,
+            "snappy" => CompressionKind::Snappy,
+            "zlib" => CompressionKind::Zlib,
+            "zstd" => CompressionKind::Zstd,
+            "lz4" => CompressionKind::Lz4,
             other @ ("lzo" | "brotli") => return Err(unsupported!("writing ORC with {other}")),
             other => bail!(
                 IllegalArgument,
                 "CODEC_NOT_AVAILABLE.WITH_AVAILABLE_CODECS_SUGGESTION",
                 "ORC has no codec `{other}`. It has none, snappy, zlib, zstd and lz4."
             ),
-        }))
+        })
     }
 }
 
@@ -104,12 +107,20 @@ fn read_leaf(array: &ArrayRef, target: &ArrowType, writer: &Zone, machine: &Zone
             let mended = |clock: i64| {
                 if clock < END_OF_ZONE_TABLES { clock } else { writer.to_local(clock.saturating_sub(last_offset)) }
             };
-            let instant =
-                |nanos: i128| i64::try_from(nanos.div_euclid(1000)).map(|clock| machine.to_utc(mended(clock)));
-            array
-                .as_primitive::<Decimal128Type>()
-                .try_unary::<_, TimestampMicrosecondType, _>(instant)
-                .map_err(invalid)?
+            let is_same_zone = writer == machine;
+            let instant = |nanos: i128| {
+                let clock = mended(i64::try_from(nanos.div_euclid(1000)).map_err(invalid)?);
+                let instant = machine.to_utc(clock);
+                // Spark would keep the instant here, but the library gives only the clock.
+                if is_same_zone && machine.offset_at(instant.saturating_add(DAY_MICROS)) < machine.offset_at(instant) {
+                    let next_day = instant.saturating_add(DAY_MICROS);
+                    if machine.to_local(clock - (machine.to_local(next_day) - next_day)) == clock {
+                        return Err(unsupported!("{REPEATED_HOUR}"));
+                    }
+                }
+                Ok(instant)
+            };
+            array.as_primitive::<Decimal128Type>().try_unary::<_, TimestampMicrosecondType, _>(instant)?
         }
         (ArrowType::Timestamp(..), _) => {
             array.as_primitive::<TimestampNanosecondType>().unary(|nanos| nanos.div_euclid(1000))
@@ -204,7 +215,7 @@ impl Format for Orc {
     }
 
     fn suffix(&self) -> Result<String> {
-        Ok(self.compression()?.map_or(".orc".into(), |_| format!(".{}.orc", self.codec)))
+        Ok(if self.compression()? == CompressionKind::None { ".orc".into() } else { format!(".{}.orc", self.codec) })
     }
 
     fn writer(&self, file: Box<dyn Write + Send>, fields: &[Field]) -> Result<Box<dyn Writer>> {

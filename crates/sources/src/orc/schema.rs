@@ -14,38 +14,9 @@ use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::schema::{DataType as OrcType, NamedColumn};
 use prost::Message;
 
+use super::messages::{Footer, PostScript, SPARK_TYPE_KEY};
 use crate::batches::{invalid, map_leaves};
 use crate::listing::DataFile;
-
-const SPARK_TYPE_KEY: &str = "spark.sql.catalyst.type";
-
-#[derive(Message)]
-struct PostScript {
-    #[prost(uint64, tag = "1")]
-    footer_length: u64,
-    #[prost(uint64, optional, tag = "5")]
-    metadata_length: Option<u64>,
-}
-
-#[derive(Message)]
-struct Footer {
-    #[prost(message, repeated, tag = "4")]
-    types: Vec<Node>,
-}
-
-#[derive(Message)]
-struct Node {
-    #[prost(message, repeated, tag = "7")]
-    attributes: Vec<Attribute>,
-}
-
-#[derive(Message)]
-struct Attribute {
-    #[prost(string, tag = "1")]
-    key: String,
-    #[prost(string, tag = "2")]
-    value: String,
-}
 
 /// Where the footer starts, and its length.
 fn footer_span(file: &File, length: u64) -> Result<(u64, usize)> {
@@ -53,7 +24,7 @@ fn footer_span(file: &File, length: u64) -> Result<(u64, usize)> {
     file.read_exact_at(&mut tail, length.saturating_sub(256))?;
     let script = tail.split_last().and_then(|(size, rest)| rest.get(rest.len().checked_sub((*size).into())?..));
     let script = script.ok_or_else(|| invalid("It has no ORC postscript."))?;
-    let PostScript { footer_length, metadata_length } = PostScript::decode(script).map_err(invalid)?;
+    let PostScript { footer_length, metadata_length, .. } = PostScript::decode(script).map_err(invalid)?;
     if metadata_length.is_none() && script.ends_with(b"ORC") {
         return Err(unsupported!("ORC files of Hive 0.11"));
     }

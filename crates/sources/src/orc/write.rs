@@ -1,106 +1,118 @@
-//! Writes ORC. The library takes only flat columns, and no decimals.
+//! Writes ORC: stripes of compressed streams, then the footer. The library's writer is not used, since it changes some
+//! sequences of integers and takes no nested types.
 
-use std::io::{Result as Io, Write};
-use std::sync::Arc;
+use std::io::Write;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType as ArrowType, Field as ArrowField, Schema, SchemaRef, TimestampMicrosecondType};
-use firesteel_types::arrow::batch_of;
-use firesteel_types::{DataType, Field, Result, Zone, unsupported};
-use orc_rust::compression::CompressionType;
-use orc_rust::{ArrowWriter, ArrowWriterBuilder};
-use parking_lot::Mutex;
+use arrow::array::RecordBatch;
+use firesteel_types::arrow::struct_array;
+use firesteel_types::{DataType, Field, Result, Zone};
+use orc_rust::proto::CompressionKind;
+use prost::Message;
 
-use super::check_calendar;
-use crate::batches::{cast, invalid};
+use super::encode::Column;
+use super::messages::{Encoding, Footer, PostScript, Stream, Stripe, StripeFooter};
+use crate::batches::invalid;
 use crate::format::Writer;
 
-/// Before encoding. Small enough for readers to share a file among cores.
-const STRIPE_BYTES: usize = 32 << 20;
-
-/// The library drops its file without flushing it, so a second handle is kept.
-#[derive(Clone)]
-struct Shared(Arc<Mutex<Box<dyn Write + Send>>>);
-
-impl Write for Shared {
-    fn write(&mut self, bytes: &[u8]) -> Io<usize> {
-        self.0.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> Io<()> {
-        self.0.lock().flush()
-    }
-}
+const MAGIC: &str = "ORC";
+/// Before compression. Small enough for readers to share a file among cores.
+const STRIPE_BYTES: usize = 16 << 20;
+const STRIPE_ROWS: u64 = 1 << 20;
+const BLOCK_BYTES: usize = 256 << 10;
+/// Readers assume none of the faults of old writers in one that they do not know.
+const UNKNOWN_WRITER: u32 = u32::MAX;
 
 pub(super) struct OrcWriter {
-    writer: ArrowWriter<Shared>,
-    file: Shared,
-    schema: SchemaRef,
+    file: Box<dyn Write + Send>,
+    codec: CompressionKind,
     zone: Zone,
-    held_bytes: usize,
+    root: Column,
+    held_rows: u64,
+    footer: Footer,
 }
 
-// SAFETY: the library's boxed encoders lack the bound, but own only byte buffers and compressors that are `Send`.
-unsafe impl Send for OrcWriter {}
-
 impl OrcWriter {
-    pub fn new(
-        file: Box<dyn Write + Send>,
-        fields: &[Field],
-        codec: Option<CompressionType>,
-        zone: Zone,
-    ) -> Result<Self> {
-        let stored = |field: &Field| {
-            use DataType::*;
-            let data_type = match &field.data_type.with_strings(&String) {
-                String => ArrowType::Utf8,
-                Binary => ArrowType::Binary,
-                flat @ (Boolean | Byte | Short | Int | Long | Float | Double | Date | Timestamp) => flat.to_arrow(),
-                other => return Err(unsupported!("writing {} to ORC (the column `{}`)", other.sql(), field.name)),
-            };
-            Ok(ArrowField::new(&*field.name, data_type, true))
-        };
-        let schema = Arc::new(Schema::new(fields.iter().map(stored).collect::<Result<Vec<_>>>()?));
-        let file = Shared(Arc::new(Mutex::new(file)));
-        let builder = ArrowWriterBuilder::new(file.clone(), schema.clone()).with_stripe_byte_size(usize::MAX);
-        let writer =
-            codec.into_iter().fold(builder, ArrowWriterBuilder::with_compression).try_build().map_err(invalid)?;
-        Ok(Self { writer, file, schema, zone, held_bytes: 0 })
+    pub fn new(mut file: Box<dyn Write + Send>, fields: &[Field], codec: CompressionKind, zone: Zone) -> Result<Self> {
+        let length = MAGIC.len() as u64;
+        let mut footer =
+            Footer { header_length: length, content_length: length, writer: UNKNOWN_WRITER, ..Default::default() };
+        let root = Column::new(&DataType::structure(fields.to_vec()).without_length_limits(), &mut footer.types)?;
+        file.write_all(MAGIC.as_bytes())?;
+        Ok(Self { file, codec, zone, root, held_rows: 0, footer })
     }
 
-    fn storable(&self, column: &ArrayRef, stored: &ArrowType) -> Result<ArrayRef> {
-        check_calendar(column)?;
-        let Some(instants) = column.as_primitive_opt::<TimestampMicrosecondType>() else { return cast(column, stored) };
-        let clock = |instant| match self.zone.to_local(instant) {
-            clock if self.zone.to_utc(clock) == instant => Ok(clock),
-            _ => Err(unsupported!("writing to ORC a timestamp in an hour that the machine's time zone repeats")),
-        };
-        Ok(Arc::new(instants.try_unary::<_, TimestampMicrosecondType, _>(clock)?))
+    /// Writes bytes as compressed blocks, and tells how many that took.
+    fn put(&mut self, bytes: &[u8]) -> Result<u64> {
+        let mut length = 0;
+        for block in bytes.chunks(BLOCK_BYTES) {
+            let packed = match self.codec {
+                CompressionKind::Zstd => zstd::bulk::compress(block, 1)?,
+                CompressionKind::Snappy => snap::raw::Encoder::new().compress_vec(block).map_err(invalid)?,
+                CompressionKind::Lz4 => lz4_flex::block::compress(block),
+                CompressionKind::Zlib => {
+                    let mut encoder = flate2::write::DeflateEncoder::new(Vec::new(), Default::default());
+                    encoder.write_all(block)?;
+                    encoder.finish()?
+                }
+                _ => return Ok(self.file.write_all(bytes).map(|()| bytes.len() as u64)?),
+            };
+            let is_plain = packed.len() >= block.len();
+            let stored = if is_plain { block } else { &packed };
+            self.file.write_all(&(stored.len() << 1 | usize::from(is_plain)).to_le_bytes()[..3])?;
+            self.file.write_all(stored)?;
+            length += 3 + stored.len() as u64;
+        }
+        Ok(length)
     }
 }
 
 impl Writer for OrcWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let columns = batch.columns().iter().zip(self.schema.fields());
-        let columns: Vec<_> =
-            columns.map(|(column, field)| self.storable(column, field.data_type())).collect::<Result<_>>()?;
-        for column in columns.iter().filter(|column| !column.is_empty()) {
-            self.held_bytes += column.to_data().get_slice_memory_size()?;
-        }
-        self.writer.write(&batch_of(&self.schema, columns, batch.num_rows())?).map_err(invalid)?;
-        if self.held_bytes < STRIPE_BYTES { Ok(()) } else { self.flush() }
+        self.root.append(&struct_array(batch.columns().to_vec(), None, batch.num_rows())?, &self.zone)?;
+        self.held_rows += batch.num_rows() as u64;
+        if self.held_bytes() < STRIPE_BYTES && self.held_rows < STRIPE_ROWS { Ok(()) } else { self.flush() }
     }
 
     fn held_bytes(&self) -> usize {
-        self.held_bytes
+        self.root.held_bytes()
     }
 
     fn flush(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.held_bytes) == 0 { Ok(()) } else { self.writer.flush_stripe().map_err(invalid) }
+        let rows = std::mem::take(&mut self.held_rows);
+        if rows == 0 {
+            return Ok(());
+        }
+        let (mut columns, mut footer) = (Vec::new(), StripeFooter { zone: "UTC".into(), ..Default::default() });
+        self.root.take_streams(&mut columns);
+        for (column, streams) in (0..).zip(columns) {
+            footer.encodings.push(Encoding::default());
+            for (kind, bytes) in streams {
+                footer.streams.push(Stream { kind: kind.into(), column, length: self.put(&bytes)? });
+            }
+        }
+        let (offset, data_length) =
+            (self.footer.content_length, footer.streams.iter().map(|stream| stream.length).sum());
+        let footer_length = self.put(&footer.encode_to_vec())?;
+        self.footer.stripes.push(Stripe { offset, index_length: 0, data_length, footer_length, rows });
+        self.footer.content_length += data_length + footer_length;
+        self.footer.rows += rows;
+        Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
-        self.writer.close().map_err(invalid)?;
+        self.flush()?;
+        let script = PostScript {
+            footer_length: self.put(&self.footer.encode_to_vec())?,
+            compression: self.codec as u32,
+            block_size: BLOCK_BYTES as u64,
+            version: vec![0, 12],
+            metadata_length: Some(0),
+            writer_version: UNKNOWN_WRITER,
+            magic: MAGIC.into(),
+        }
+        .encode_to_vec();
+        self.file.write_all(&script)?;
+        self.file.write_all(&[script.len() as u8])?;
         Ok(self.file.flush()?)
     }
 }
