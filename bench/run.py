@@ -69,11 +69,14 @@ def resident_bytes() -> int:
     return total
 
 
-def run_suite(engine: str, suite: str, data: Path, args: argparse.Namespace, outcome: Outcome) -> None:
+def tpch_queries() -> Path:
     sail = find_spec("pysail")
     if sail is None or sail.origin is None:
         sys.exit("The text of the TPC-H queries comes from pysail: pip install -r bench/requirements.txt")
-    queries = Path(sail.origin).parent / "data" / "tpch" / "queries"
+    return Path(sail.origin).parent / "data" / "tpch" / "queries"
+
+
+def run_suite(engine: str, suite: str, data: Path, args: argparse.Namespace, outcome: Outcome) -> None:
     partitions = f"spark.sql.shuffle.partitions={2 * (os.cpu_count() or 1)}"
     launcher = {
         "spark": [program("spark-submit"), "--driver-memory=8g", "--conf=spark.ui.enabled=false", "--conf", partitions],
@@ -87,7 +90,7 @@ def run_suite(engine: str, suite: str, data: Path, args: argparse.Namespace, out
             environment["SPARK_REMOTE"] = stack.enter_context(sail_server(args.sail_python))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         out, log = (stack.enter_context((scratch / name).open("w+")) for name in ("out", "log"))
-        command = [*launcher, str(STEPS), engine, suite, str(data), str(queries)]
+        command = [*launcher, str(STEPS), engine, suite, str(data), str(tpch_queries())]
         with subprocess.Popen(command, env=environment, cwd=scratch, stdout=out, stderr=log) as client:
             while client.poll() is None:
                 outcome.peak_bytes = max(outcome.peak_bytes, resident_bytes())

@@ -14,9 +14,9 @@ from pathlib import Path
 
 # For each suite, the least percentage after each word of its last line.
 FLOORS = {
-    ("sql.py",): {"answers": 97.0, "refusals": 92.0},
+    ("sql.py",): {"answers": 98.4, "refusals": 93.4},
     ("sql.py", "--cases", "{folder}/files"): {"answers": 97.0},
-    ("doctests.py", "dataframe"): {"all": 92.0},
+    ("doctests.py", "dataframe"): {"all": 93.0},
     ("doctests.py", "functions"): {"all": 98.0},
     ("doctests.py", "io"): {"all": 92.0},
 }
