@@ -39,7 +39,16 @@ struct Responder<'a> {
     send: &'a mut dyn FnMut(Bytes) -> Result<()>,
 }
 
-impl Responder<'_> {
+impl<'a> Responder<'a> {
+    fn new(
+        client: &'a Client,
+        operation_id: &'a str,
+        room: usize,
+        send: &'a mut dyn FnMut(Bytes) -> Result<()>,
+    ) -> Self {
+        Self { client, operation_id, count: 0, rows: 0, room, send }
+    }
+
     fn respond(&mut self, fill: impl FnOnce(&mut ExecutePlanResponse)) -> Result<()> {
         let id = Uuid::from_u128(self.count as u128).to_string();
         let mut message =
@@ -132,14 +141,8 @@ impl Service {
             bail!(Execution, "INVALID_HANDLE.OPERATION_ALREADY_EXISTS", "The operation {id} exists.");
         }
         if !reattachable {
-            let mut responder = Responder {
-                client: &client,
-                operation_id: &id,
-                count: 0,
-                rows: 0,
-                room,
-                send: &mut |it| caller.send(it),
-            };
+            let send = &mut |it| caller.send(it);
+            let mut responder = Responder::new(&client, &id, room, send);
             let outcome = contain_panic(|| responder.run(self, &job, request.plan));
             operation.finish(outcome.clone());
             client.release(&id);
@@ -147,14 +150,8 @@ impl Service {
         }
         let (service, producer) = (self.clone(), operation.clone());
         tokio::task::spawn_blocking(move || {
-            let mut responder = Responder {
-                client: &client,
-                operation_id: &id,
-                count: 0,
-                rows: 0,
-                room,
-                send: &mut |it| producer.push(it),
-            };
+            let send = &mut |it| producer.push(it);
+            let mut responder = Responder::new(&client, &id, room, send);
             producer.finish(contain_panic(|| {
                 responder.run(&service, &job, request.plan)?;
                 responder

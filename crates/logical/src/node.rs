@@ -203,6 +203,13 @@ pub struct WindowCall {
     pub end: Bound,
 }
 
+impl WindowCall {
+    /// A new column, of a call over the rows up to each one.
+    pub fn running(call: Expr) -> Self {
+        Self { id: ColumnId::fresh(), call, filter: None, start: Bound::Unbounded, end: Bound::Rows(0) }
+    }
+}
+
 /// One end of a window frame.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Bound {

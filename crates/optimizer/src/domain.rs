@@ -4,7 +4,7 @@
 //! them at once, each row beside the values that it is for, and is then joined back on those values.
 
 use firesteel_expr::{Column, ColumnId, ColumnSet, Expr, SortKey};
-use firesteel_logical::{Bound, Join, JoinKind, Logical, Named, Node, WindowCall};
+use firesteel_logical::{Join, JoinKind, Logical, Named, Node, WindowCall};
 use firesteel_types::{Result, descend, unsupported};
 
 use crate::Optimizer;
@@ -121,13 +121,7 @@ impl Optimizer<'_> {
             Node::Sort { keys, .. } => keys,
             _ => vec![SortKey { expr: Expr::literal(0), descending: false, nulls_first: true }],
         };
-        let call = WindowCall {
-            id: ColumnId::fresh(),
-            call: self.call("row_number", [])?,
-            filter: None,
-            start: Bound::Unbounded,
-            end: Bound::Rows(0),
-        };
+        let call = WindowCall::running(self.call("row_number", [])?);
         let number = Column { id: call.id, data_type: call.call.data_type().clone(), nullable: false }.expr();
         let bounds = std::iter::once((">", skip)).chain(fetch.map(|fetch| ("<=", skip + fetch)));
         let within = bounds

@@ -1,7 +1,7 @@
 //! `UNION`, `INTERSECT`, `EXCEPT` and the removal of duplicates.
 
-use firesteel_expr::{Column, ColumnId, Expr, SortKey, wider_type};
-use firesteel_logical::{AggregateCall, Bound, Join, JoinKind, Logical, Named, Node, WindowCall};
+use firesteel_expr::{Column, Expr, SortKey, wider_type};
+use firesteel_logical::{AggregateCall, Join, JoinKind, Logical, Named, Node, WindowCall};
 use firesteel_plan::{SetOperation, SetOperator};
 use firesteel_types::{DataType, Field, Result, bail, error};
 use itertools::Itertools;
@@ -119,13 +119,7 @@ impl Analyzer<'_> {
             if !all {
                 return Ok::<_, firesteel_types::Error>(plan);
             }
-            let call = WindowCall {
-                id: ColumnId::fresh(),
-                call: self.call("row_number", [])?,
-                filter: None,
-                start: Bound::Unbounded,
-                end: Bound::Rows(0),
-            };
+            let call = WindowCall::running(self.call("row_number", [])?);
             let order = vec![SortKey { expr: Expr::literal(0), descending: false, nulls_first: true }];
             let partition = plan.columns().iter().map(Column::expr).collect();
             Ok(plan.under(Node::Window { partition, order, calls: vec![call] }))
