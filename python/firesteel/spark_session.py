@@ -39,12 +39,13 @@ class SparkSession(ConnectSession, ClassicSession):  # type: ignore[misc]
         for key, value in context.session_settings().items():
             self.conf.set(key, value)
 
-    def createDataFrame(  # type: ignore[override]
-        self, data: Any, schema: Any = None, samplingRatio: Any = None, *args: Any, **kwargs: Any
-    ) -> Any:
+    def createDataFrame(self, data: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(data, RDD):
-            return DataFrame(data.toDF(schema, samplingRatio)._plan, self)
-        return ConnectSession.createDataFrame(self, data, schema, samplingRatio, *args, **kwargs)
+            return self._frame_of_rdd(data, *args, **kwargs)
+        return ConnectSession.createDataFrame(self, data, *args, **kwargs)
+
+    def _frame_of_rdd(self, data: RDD, schema: Any = None, samplingRatio: Any = None, verifySchema: bool = True) -> Any:
+        return DataFrame(data.toDF(schema, samplingRatio)._plan, self)
 
     @property
     def dataSource(self) -> Any:

@@ -54,6 +54,7 @@ impl SpillFile {
 
     /// A file with no name.
     pub fn create(runtime: &Runtime) -> Result<Arc<Self>> {
+        std::fs::create_dir_all(&runtime.spill_folder).map_err(cannot_spill)?;
         let file = tempfile::tempfile_in(&runtime.spill_folder).map_err(cannot_spill)?;
         Ok(Arc::new(Self { file, _name: None, end: AtomicU64::new(0) }))
     }

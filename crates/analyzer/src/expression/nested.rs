@@ -13,7 +13,7 @@ impl Analyzer<'_> {
         let element = if let DataType::Array(element, _) = child.expr.data_type() { Some(&**element) } else { None };
         let by_name = |function: &str, fields: &[Field], name: &str| {
             let index = self.field_index(fields, name)?;
-            let expr = self.call(function, [child.expr.clone(), Expr::literal(index as i32)])?;
+            let expr = self.call(function, [child.expr.clone(), Expr::literal(index as i32)])?.unlike_literal();
             let metadata = fields[index].metadata.clone().filter(|_| element.is_none());
             Ok(Resolved { metadata, ..Resolved::new(expr, format!("{}.{name}", child.title)) })
         };
