@@ -43,4 +43,7 @@ def test_everyday_operations(shell, server, request, requirements):
         python = str(shell.folder / "env/bin/python")
         shell.run(python, "-m", "pip", "install", *requirements, timeout=1200)
     assert shell.submit(EVERYDAY, PYSPARK_PYTHON=python) == EXPECTED
-    assert shell.run(python, "job.py", SPARK_REMOTE=server.url) == EXPECTED
+    # The 3.5 client wants TLS once it is given `token`, so it sends the header itself.
+    is_old = "pyspark[connect]==3.5.*" in requirements
+    url = server.url.replace("token=", "authorization=Bearer%20") if is_old else server.url
+    assert shell.run(python, "job.py", SPARK_REMOTE=url) == EXPECTED
