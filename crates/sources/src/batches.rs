@@ -8,9 +8,11 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType as ArrowType, FieldRef};
 use arrow::error::ArrowError;
 use firesteel_operators::{Reader, Stored};
+use firesteel_storage::OpenFile;
 use firesteel_types::arrow::export_schema;
-use firesteel_types::{Error, Field, Result, error, internal};
+use firesteel_types::{Error, Field, Result, Zone, error, internal};
 
+use crate::calendars::Rebase;
 use crate::parquet::conform;
 
 /// Converts what [`retype`] cannot take apart.
@@ -62,6 +64,20 @@ pub(crate) fn place_of<'a>(
     exact.or_else(|| names.position(|known| !case_sensitive && known.to_lowercase() == name.to_lowercase()))
 }
 
+/// The end of the first sync marker that starts at or after `offset`, or else the end of the file.
+pub(crate) fn after_marker(file: &OpenFile, marker: &[u8], mut offset: u64) -> Result<u64> {
+    const WINDOW_BYTES: u64 = 64 << 10;
+    let length = file.entry().length;
+    while offset < length {
+        let window = file.read(offset..length.min(offset + WINDOW_BYTES))?;
+        match memchr::memmem::find(&window, marker) {
+            Some(start) => return Ok(offset + (start + marker.len()) as u64),
+            None => offset += WINDOW_BYTES - marker.len() as u64,
+        }
+    }
+    Ok(length)
+}
+
 pub(crate) struct BatchReader {
     pub batches: Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>,
     pub batch: Option<RecordBatch>,
@@ -69,6 +85,7 @@ pub(crate) struct BatchReader {
     /// The wanted fields that the file has, each as the file declares it.
     pub found: Vec<(usize, Field)>,
     pub leaf: Box<Leaf>,
+    pub rebase: Option<(Rebase, Zone)>,
     pub rows: usize,
 }
 
@@ -91,6 +108,10 @@ impl Reader for BatchReader {
         let column = batch.column_by_name(&found.name).ok_or_else(|| internal!("A planned column was not read."))?;
         let declared = export_schema(std::slice::from_ref(found), "+00:00");
         let column = retype(column, declared.field(0).data_type(), &self.leaf)?;
-        conform(&column, &wanted.data_type, &wanted.name).map(Stored::Plain).map_err(|cause| invalid(cause.message()))
+        let column = conform(&column, &wanted.data_type, &wanted.name).map_err(|cause| invalid(cause.message()))?;
+        match &self.rebase {
+            Some((rebase, zone)) => rebase.apply(&column, &wanted.data_type, zone).map(Stored::Plain),
+            None => Ok(Stored::Plain(column)),
+        }
     }
 }

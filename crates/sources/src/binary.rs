@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
 
 use firesteel_operators::{Reader, Stored};
 use firesteel_types::arrow::array_of;
@@ -54,7 +53,7 @@ impl Format for BinaryFiles {
     }
 
     fn pieces(&self, _: &DataFile, range: Range<u64>) -> Result<Vec<Piece>> {
-        Ok(vec![Piece { range, rows: 1 }])
+        Ok(vec![Piece::new(range, 1)])
     }
 
     fn check_scan(&self, wanted: &[&Field]) -> Result<()> {
@@ -100,12 +99,10 @@ impl Reader for Row {
     }
 
     fn column(&mut self, field: usize) -> Result<Stored> {
-        let (DataFile { path, length, modified }, data_type) = (&self.file, &self.fields[field].data_type);
+        let (DataFile { location, length, modified, .. }, data_type) = (&self.file, &self.fields[field].data_type);
         let value = match data_type {
-            DataType::String => Value::String(format!("file:{}", path.display()).into()),
-            DataType::Timestamp => {
-                Value::Int(modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64 * 1000)
-            }
+            DataType::String => Value::String(location.url().into()),
+            DataType::Timestamp => Value::Int(modified / 1000 * 1000),
             DataType::Long => Value::Int(*length as i64),
             _ if *length > self.most_bytes => {
                 bail!(
@@ -115,7 +112,7 @@ impl Reader for Row {
                     self.most_bytes
                 )
             }
-            _ => Value::Binary(std::fs::read(path)?.into()),
+            _ => Value::Binary(self.file.open()?.expect_length(*length)?.read(0..*length)?[..].into()),
         };
         array_of([&value], data_type).map(Stored::Plain)
     }

@@ -1,31 +1,81 @@
-//! A fixed set of files as a source. They are packed into partitions as Spark packs them, and each partition is cut
-//! further into pieces for the cores to share.
+//! A fixed set of files as a source.
 
-use std::cmp::Reverse;
-use std::path::PathBuf;
+use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, UInt32Array};
 use firesteel_functions_structured::Options;
-use firesteel_logical::{ColumnStatistics, Source, Statistics};
-use firesteel_operators::{Bounds, Reader, Runtime, Scannable, Splits, Stored};
-use firesteel_types::arrow::array_of;
+use firesteel_logical::{ColumnStatistics, Packed, Source, Statistics};
+use firesteel_operators::{Arrangement, Bounds, Readers, Runtime, Scannable, Splits, Table};
+use firesteel_storage::{Entry, Location};
 use firesteel_types::{DataType, Error, Field, Result, Settings, Value};
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::{StreamExt, stream};
 use itertools::Itertools;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
-use crate::format::{Format, Piece, in_parallel, while_reading};
+use crate::Buckets;
+use crate::file_reader::{FileReader, file_url, metadata_field};
+use crate::format::{Format, format_of, while_reading};
+use crate::layout::{Layout, Split};
 use crate::listing::DataFile;
 
-/// What Spark reckons that opening a file costs, in bytes read.
-const OPEN_COST: u64 = 4 << 20;
-const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'#').add(b'?').add(b'"').add(b'[').add(b']');
+/// The kind of a packed set of files.
+pub const FILES: &str = "files";
 const SAMPLED_PIECES: usize = 6;
 const SAMPLE_ROWS: usize = 4096;
-/// Fewer files than this are planned on one thread.
-const MANY_FILES: usize = 32;
+
+/// What a listing or a table's log says is to be read.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct FileSet {
+    pub format: String,
+    pub options: Vec<(String, String)>,
+    /// The files and folders that it was opened on, globs as they were written.
+    pub roots: Vec<Location>,
+    pub files: Vec<TableFile>,
+    /// The first of `fields`, as the files name them.
+    pub stored: Vec<Field>,
+    /// Partition columns come last.
+    pub fields: Vec<Field>,
+    pub buckets: Option<Buckets>,
+    /// Why the files may not read as their user expects.
+    pub advice: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TableFile {
+    pub entry: Entry,
+    /// One for each partition column.
+    pub partition: Vec<Value>,
+    pub rows: Option<usize>,
+    /// Of the first stored fields, where they are known.
+    pub bounds: Vec<Option<Bounds>>,
+    /// The numbers of the rows of a Parquet file that are not read, in order.
+    pub deleted: Arc<[u64]>,
+}
+
+impl TableFile {
+    pub fn new(entry: Entry, partition: Vec<Value>) -> Self {
+        Self { entry, partition, rows: None, bounds: Vec::new(), deleted: Arc::default() }
+    }
+}
+
+impl FileSet {
+    /// The source has one more field than the set, `_metadata`, which only those who name it see.
+    pub fn open(self, settings: &Settings, runtime: &Runtime) -> Result<Arc<dyn Source>> {
+        Files::source(self, settings.clone(), runtime.parallelism(), None, runtime)
+    }
+}
+
+pub fn unpack_files(packed: &Packed, runtime: &Arc<Runtime>) -> Result<Arc<dyn Source>> {
+    let (set, settings, parallelism, layout) = packed.open()?;
+    Files::source(set, settings, parallelism, Some(layout), runtime)
+}
+
+/// The files and folders that a source was opened on, globs as they were written.
+pub fn roots_of(source: &dyn Source) -> &[Location] {
+    let inner = Table::of(source).map(|table| table.0.as_ref() as &dyn std::any::Any);
+    inner.and_then(|inner| inner.downcast_ref::<Files>()).map_or(&[], |files| &files.set.roots)
+}
 
 /// Which files the user asked to skip.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +92,7 @@ impl Tolerance {
         Ok(Self { missing: flag("ignoreMissingFiles")?, corrupt: flag("ignoreCorruptFiles")? })
     }
 
-    fn excuse<T>(self, file: &DataFile, outcome: Result<T>) -> Result<Option<T>> {
+    pub fn excuse<T>(self, file: &DataFile, outcome: Result<T>) -> Result<Option<T>> {
         match outcome.map_err(|cause| while_reading(file, cause)) {
             Err(cause) if cause.condition() == "FAILED_READ_FILE.FILE_NOT_EXIST" => {
                 if self.missing {
@@ -67,122 +117,103 @@ impl Tolerance {
     }
 }
 
-#[derive(Debug)]
 pub(crate) struct Files {
+    pub set: FileSet,
+    pub settings: Settings,
     pub format: Arc<dyn Format>,
-    pub roots: Vec<PathBuf>,
-    pub files: Vec<DataFile>,
-    /// The fields in the files, which are the first of `fields`.
     pub stored: Arc<[Field]>,
+    /// Those of the set, and then `_metadata`.
     pub fields: Vec<Field>,
-    pub partition_values: Vec<Vec<Value>>,
-    pub identity: u64,
-    pub split_bytes: u64,
-    pub cores: usize,
     pub tolerance: Tolerance,
-    pub layout: OnceLock<Result<Arc<Layout>>>,
-    pub statistics: OnceLock<Statistics>,
-    pub samples: Vec<OnceLock<Option<ArrayRef>>>,
+    /// Of the whole cluster.
+    pub parallelism: usize,
+    pub cores: usize,
+    identity: OnceLock<u64>,
+    layout: OnceLock<Result<Arc<Layout>>>,
+    statistics: OnceLock<Statistics>,
+    samples: Vec<OnceLock<Option<ArrayRef>>>,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Layout {
-    /// Each with its file's index.
-    pieces: Vec<(usize, Piece)>,
-    groups: Vec<usize>,
-    rows: usize,
+impl std::fmt::Debug for Files {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.describe())
+    }
 }
 
 impl Files {
+    fn source(
+        set: FileSet,
+        settings: Settings,
+        parallelism: usize,
+        layout: Option<Arc<Layout>>,
+        runtime: &Runtime,
+    ) -> Result<Arc<dyn Source>> {
+        let options = Options::new(&set.options);
+        let format = format_of(&set.format, &options, &settings)?;
+        let metadata = metadata_field(format.name() == "parquet", set.advice.as_deref());
+        Ok(Arc::new(Table(Arc::new(Self {
+            stored: set.stored.as_slice().into(),
+            fields: set.fields.iter().cloned().chain([metadata]).collect(),
+            tolerance: Tolerance::new(&options, &settings)?,
+            cores: runtime.cores(),
+            identity: OnceLock::new(),
+            layout: layout.map_or_else(OnceLock::new, |layout| Ok(layout).into()),
+            statistics: OnceLock::new(),
+            samples: set.fields.iter().map(|_| OnceLock::new()).collect(),
+            parallelism,
+            format,
+            settings,
+            set,
+        }))))
+    }
+
     fn layout(&self) -> Result<Arc<Layout>> {
-        self.layout.get_or_init(|| self.lay_out().map(Arc::new)).clone()
+        self.layout.get_or_init(|| Layout::of(self).map(Arc::new)).clone()
     }
 
-    fn lay_out(&self) -> Result<Layout> {
-        let total: u64 = self.files.iter().map(|file| file.length + OPEN_COST).sum();
-        let most = self.split_bytes.min(OPEN_COST.max(total / self.cores as u64));
-        let spans_of = |(index, file): (usize, &DataFile)| {
-            let (step, length) = (if self.format.is_splittable(file) { most } else { file.length.max(1) }, file.length);
-            (0..length).step_by(step as usize).map(move |start| (index, start..length.min(start + step)))
-        };
-        let spans = self
-            .files
-            .iter()
-            .enumerate()
-            .flat_map(spans_of)
-            .sorted_by_key(|(_, span)| Reverse(span.end - span.start))
-            .collect_vec();
-        let pieces = in_parallel(&spans, if spans.len() < MANY_FILES { 1 } else { self.cores }, |(index, span)| {
-            let file = &self.files[*index];
-            Ok(self.tolerance.excuse(file, self.format.pieces(file, span.clone()))?.unwrap_or_default())
-        })?;
-        let (mut layout, mut filled) = (Layout::default(), u64::MAX);
-        for ((index, span), pieces) in spans.into_iter().zip(pieces) {
-            if filled.saturating_add(span.end - span.start) > most {
-                layout.groups.push(0);
-                filled = 0;
-            }
-            filled += span.end - span.start + OPEN_COST;
-            layout.groups.last_mut().into_iter().for_each(|group| *group += pieces.len());
-            layout.rows += pieces.iter().map(|piece| piece.rows).sum::<usize>();
-            layout.pieces.extend(pieces.into_iter().map(|piece| (index, piece)));
-        }
-        Ok(layout)
+    /// The type of any field that a scan can ask for.
+    pub fn type_of(&self, field: usize) -> &DataType {
+        self.fields.get(field).map_or(&DataType::String, |field| &field.data_type)
     }
 
-    fn constant(&self, file: usize, field: usize) -> Option<Value> {
+    pub fn constant(&self, file: usize, field: usize) -> Option<Value> {
+        let file = &self.set.files[file];
         if field == self.fields.len() {
-            return Some(Value::String(
-                format!("file://{}", utf8_percent_encode(&self.files[file].path.to_string_lossy(), NOT_IN_URLS)).into(),
-            ));
+            return Some(Value::String(file_url(&file.entry.location, "file://").into()));
         }
-        self.partition_values.get(file)?.get(field.checked_sub(self.stored.len())?).cloned()
+        file.partition.get(field.checked_sub(self.stored.len())?).cloned()
     }
 
-    fn bounds(&self, (file, piece): &(usize, Piece), field: usize) -> Option<Bounds> {
-        self.format.bounds(&self.files[*file], piece, self.stored.get(field)?)
+    fn bounds(&self, split: &Split, field: usize) -> Option<Bounds> {
+        let file = &self.set.files[split.file];
+        let own = || self.format.bounds(&file.entry, split.piece.as_ref()?, self.stored.get(field)?);
+        own().or_else(|| file.bounds.get(field)?.clone())
     }
 
     fn column_statistics(&self, layout: &Layout, field: usize) -> ColumnStatistics {
         if field >= self.stored.len() {
-            let values =
-                (0..self.files.len()).filter_map(|file| self.constant(file, field)).filter(|value| !value.is_null());
+            let values = (0..self.set.files.len()).filter_map(|file| self.constant(file, field));
+            let values = values.filter(|value| !value.is_null());
             let range = values.clone().minmax().into_option();
             return ColumnStatistics { range, distinct: Some(values.unique().count() as f64) };
         }
-        let bounds: Option<Vec<Bounds>> = layout.pieces.iter().map(|piece| self.bounds(piece, field)).collect();
+        let bounds: Option<Vec<Bounds>> = layout.splits.iter().map(|split| self.bounds(split, field)).collect();
         let ends = bounds.into_iter().flatten().flat_map(|bounds| [bounds.least, bounds.most]);
         ColumnStatistics { range: ends.minmax().into_option(), distinct: None }
-    }
-
-    fn reader(&self, (file, piece): &(usize, Piece), wanted: &[usize]) -> Result<FileReader> {
-        let constant = |field: &usize| {
-            let data_type = self.fields.get(*field).map_or(&DataType::String, |field| &field.data_type);
-            Some(array_of([&self.constant(*file, *field)?], data_type).map(|value| (*field, value)))
-        };
-        let stored = wanted.iter().copied().filter(|field| *field < self.stored.len()).collect_vec();
-        let file = self.files[*file].clone();
-        Ok(FileReader {
-            inner: self.tolerance.excuse(&file, self.format.reader(&file, piece, &self.stored, &stored))?,
-            constants: wanted.iter().filter_map(constant).collect::<Result<_>>()?,
-            tolerance: self.tolerance,
-            file,
-            rows: 0,
-        })
     }
 
     /// Rows spread through the first batch of a few pieces.
     fn take_sample(&self, field: usize) -> Result<ArrayRef> {
         let (layout, data_type) = (self.layout()?, self.fields[field].data_type.to_arrow());
-        let count = SAMPLED_PIECES.min(layout.pieces.len());
+        let count = SAMPLED_PIECES.min(layout.splits.len());
         let mut parts = vec![arrow::array::new_empty_array(&data_type)];
-        for index in 0..count {
-            let mut reader =
-                self.reader(&layout.pieces[(2 * index + 1) * layout.pieces.len() / (2 * count)], &[field])?;
-            if let Some(rows) = reader.advance()? {
-                let chosen = UInt32Array::from_iter_values(
-                    (0..rows as u32).step_by((rows * count).div_ceil(SAMPLE_ROWS).max(1)),
-                );
+        for split in (0..count).map(|index| &layout.splits[(2 * index + 1) * layout.splits.len() / (2 * count)]) {
+            if let Some(piece) = split.pieces(self)?.first()
+                && let Some(mut reader) = FileReader::open(self, split, piece, &[field])?
+                && let Some(rows) = reader.advance()?
+            {
+                let step = (rows * count).div_ceil(SAMPLE_ROWS).max(1);
+                let chosen = UInt32Array::from_iter_values((0..rows as u32).step_by(step));
                 parts.push(reader.column(field)?.decode(Some(&chosen), &data_type)?);
             }
         }
@@ -190,15 +221,9 @@ impl Files {
     }
 }
 
-/// The files and folders that a source was opened on, globs as they were written.
-pub fn roots_of(source: &dyn Source) -> &[PathBuf] {
-    let inner = firesteel_operators::Table::of(source).map(|table| table.0.as_ref() as &dyn std::any::Any);
-    inner.and_then(|inner| inner.downcast_ref::<Files>()).map_or(&[], |files| &files.roots)
-}
-
 impl Source for Files {
     fn describe(&self) -> String {
-        format!("{} {}", self.format.name(), self.roots.iter().take(3).map(|root| root.display()).join(", "))
+        format!("{} {}", self.format.name(), self.set.roots.iter().take(3).join(", "))
     }
 
     fn fields(&self) -> &[Field] {
@@ -206,25 +231,36 @@ impl Source for Files {
     }
 
     fn identity(&self) -> u64 {
-        self.identity
+        *self.identity.get_or_init(|| {
+            let FileSet { options, files, stored, fields, buckets, .. } = &self.set;
+            let files = files.iter().map(|file| (&file.entry, &file.partition, &file.deleted)).collect_vec();
+            let reading =
+                (self.format.name(), Options::new(options), self.settings.zone.name(), self.settings.case_sensitive);
+            foldhash::quality::FixedState::default().hash_one((reading, files, stored, fields, buckets))
+        })
     }
 
     fn statistics(&self) -> Statistics {
         let gather = || {
             let layout = self.layout().unwrap_or_default();
-            let columns = (0..self.fields.len()).map(|field| self.column_statistics(&layout, field)).collect();
+            let columns = (0..self.set.fields.len()).map(|field| self.column_statistics(&layout, field)).collect();
             Statistics { rows: layout.rows as f64, columns }
         };
         self.statistics.get_or_init(gather).clone()
     }
 
     fn sample(&self, field: usize) -> Option<ArrayRef> {
-        let is_cheap = self.format.name() == "parquet" || self.files.len() == 1;
+        let is_local = self.set.files.first().is_none_or(|file| file.entry.location.as_local().is_some());
+        let is_cheap = is_local && (self.format.name() == "parquet" || self.set.files.len() == 1);
         self.samples.get(field).filter(|_| is_cheap)?.get_or_init(|| self.take_sample(field).ok()).clone()
     }
 
     fn files(&self) -> Vec<String> {
-        self.files.iter().map(|file| file.path.to_string_lossy().into_owned()).collect()
+        self.set.files.iter().map(|file| file.entry.location.to_string()).collect()
+    }
+
+    fn pack(&self) -> Result<Option<Packed>> {
+        Packed::new(FILES, &(&self.set, &self.settings, self.parallelism, self.layout()?)).map(Some)
     }
 }
 
@@ -254,45 +290,28 @@ impl Splits for FileSplits {
         self.layout.rows
     }
 
+    fn arrangement(&self) -> Arrangement {
+        Arrangement::bucketed(self.layout.bucket_fields.clone())
+    }
+
     fn bounds(&self, split: usize, field: usize) -> Option<Bounds> {
-        self.files.bounds(&self.layout.pieces[split], field)
+        self.files.bounds(&self.layout.splits[split], field)
     }
 
     fn constant(&self, split: usize, field: usize) -> Option<Value> {
-        self.files.constant(self.layout.pieces[split].0, field)
+        self.files.constant(self.layout.splits[split].file, field)
     }
 
-    fn open(self: Arc<Self>, split: usize) -> BoxFuture<'static, Result<Box<dyn Reader>>> {
-        async move { Ok(Box::new(self.files.reader(&self.layout.pieces[split], &self.wanted)?) as Box<dyn Reader>) }
-            .boxed()
-    }
-}
-
-/// Adds partition columns to a format's reader, and the file's name to its errors.
-struct FileReader {
-    /// Nothing for a file that is skipped.
-    inner: Option<Box<dyn Reader>>,
-    constants: Vec<(usize, ArrayRef)>,
-    tolerance: Tolerance,
-    file: DataFile,
-    rows: usize,
-}
-
-impl Reader for FileReader {
-    fn rows(&self) -> usize {
-        self.inner.as_ref().map_or(0, |inner| inner.rows())
-    }
-
-    fn advance(&mut self) -> Result<Option<usize>> {
-        let Some(inner) = &mut self.inner else { return Ok(None) };
-        Ok(self.tolerance.excuse(&self.file, inner.advance())?.flatten().inspect(|rows| self.rows = *rows))
-    }
-
-    fn column(&mut self, field: usize) -> Result<Stored> {
-        match (self.constants.iter().find(|(known, _)| *known == field), &mut self.inner) {
-            (Some((_, value)), _) => Ok(Stored::repeated(value, self.rows)),
-            (None, Some(inner)) => inner.column(field).map_err(|cause| while_reading(&self.file, cause)),
-            (None, None) => Err(firesteel_types::internal!("A file that was skipped has no columns.")),
-        }
+    fn open(self: Arc<Self>, split: usize) -> Readers {
+        let readers = move |()| {
+            let this = self.clone();
+            let pieces = this.layout.splits[split].pieces(&this.files);
+            let pieces = std::iter::once(pieces).flatten_ok().collect_vec();
+            let open = move |piece: Result<_>| {
+                FileReader::open(&this.files, &this.layout.splits[split], &piece?, &this.wanted)
+            };
+            stream::iter(pieces.into_iter().map(open).flatten_ok())
+        };
+        stream::iter([()]).flat_map(readers).boxed()
     }
 }

@@ -1,6 +1,5 @@
 //! What a file format must do. Listing, partitions, splitting and committing are the same for all.
 
-use std::fmt::Debug;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,19 +9,41 @@ use arrow::array::RecordBatch;
 use firesteel_functions_structured::Options;
 use firesteel_operators::{Bounds, Reader};
 use firesteel_types::{DataType, Error, ErrorClass, Field, Result, Settings, error, internal, unsupported};
+use serde::{Deserialize, Serialize};
 
 use crate::listing::DataFile;
+use crate::text::HIVE_TEXT;
+
+/// Fewer local files than this are planned on one thread.
+const MANY_FILES: usize = 32;
+/// For work that mostly waits for a server.
+pub(crate) const REMOTE_THREADS: usize = 32;
 
 /// A part of a file that one core reads.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Piece {
     /// Bytes of text, or row groups.
     pub range: Range<u64>,
     /// Exact or estimated.
     pub rows: usize,
+    /// The number of its first row in the file, where the format can tell.
+    pub first_row: u64,
 }
 
-pub(crate) trait Format: Debug + Send + Sync {
+impl Piece {
+    pub fn new(range: Range<u64>, rows: usize) -> Self {
+        Self { range, rows, first_row: 0 }
+    }
+}
+
+/// What a file's footer says of a column that is not nested.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ColumnSummary {
+    pub nulls: Option<u64>,
+    pub bounds: Option<Bounds>,
+}
+
+pub(crate) trait Format: Send + Sync {
     fn name(&self) -> &'static str;
 
     fn holds(&self, data_type: &DataType) -> bool;
@@ -36,6 +57,11 @@ pub(crate) trait Format: Debug + Send + Sync {
     fn pieces(&self, file: &DataFile, bytes: Range<u64>) -> Result<Vec<Piece>>;
 
     fn bounds(&self, _file: &DataFile, _piece: &Piece, _field: &Field) -> Option<Bounds> {
+        None
+    }
+
+    /// What the options will misread in this file, and which option mends it.
+    fn advice(&self, _file: &DataFile) -> Option<String> {
         None
     }
 
@@ -67,6 +93,11 @@ pub(crate) trait Writer: Send {
     /// Writes what is held, to free its memory.
     fn flush(&mut self) -> Result<()>;
 
+    /// One for each column, or none. No more rows may follow.
+    fn summaries(&mut self) -> Result<Vec<ColumnSummary>> {
+        Ok(Vec::new())
+    }
+
     fn finish(self: Box<Self>) -> Result<()>;
 }
 
@@ -75,15 +106,18 @@ pub fn format_name(name: &str) -> Result<&'static str> {
     let name = name.to_lowercase();
     let is_named =
         |format: &&str| name == *format || (name.contains("spark.") && name.split('.').any(|part| part == *format));
-    match ["parquet", "orc", "avro", "csv", "json", "xml", "text", "binaryfile"].into_iter().find(is_named) {
+    match ["parquet", "orc", "avro", "csv", "json", "xml", "text", "binaryfile", "sequencefile", HIVE_TEXT]
+        .into_iter()
+        .find(is_named)
+    {
         Some(format) => Ok(format),
-        None if ["delta", "iceberg", "hive", "jdbc", "kafka", "libsvm", "image"].iter().any(is_named) => {
+        None if ["delta", "iceberg", "hudi", "hive", "jdbc", "kafka", "libsvm", "image"].iter().any(is_named) => {
             Err(unsupported!("the format `{name}`"))
         }
         None => Err(error!(
             Analysis,
             "DATA_SOURCE_NOT_FOUND",
-            "There is no data source `{name}`. Built in are parquet, orc, avro, csv, json, xml, text and binaryFile."
+            "There is no data source `{name}`. Built in are parquet, orc, avro, csv, json, xml, text, binaryFile, delta, iceberg and jdbc."
         )),
     }
 }
@@ -94,6 +128,7 @@ pub(crate) fn format_of(name: &str, options: &Options, settings: &Settings) -> R
         "orc" => Arc::new(crate::orc::Orc::new(options, settings)?),
         "avro" => Arc::new(crate::avro::Avro::new(options, settings)?),
         "binaryfile" => Arc::new(crate::binary::BinaryFiles::new(settings)),
+        "sequencefile" => Arc::new(crate::sequence::SequenceFiles::new(options)?),
         name => Arc::new(crate::text::TextFormat::new(name, options, settings)?),
     })
 }
@@ -119,10 +154,15 @@ pub(crate) fn check_names(fields: &[Field], settings: &Settings) -> Result<()> {
 
 /// Names the file in an error that came from reading it.
 pub(crate) fn while_reading(file: &DataFile, cause: Error) -> Error {
-    let path = file.path.display();
+    let path = &file.location;
     match cause.condition() {
-        condition if condition.starts_with("FAILED_READ_FILE") || cause.class() == ErrorClass::Analysis => cause,
-        _ if !file.path.exists() => {
+        condition
+            if condition.starts_with("FAILED_READ_FILE")
+                || matches!(cause.class(), ErrorClass::Analysis | ErrorClass::Upgrade) =>
+        {
+            cause
+        }
+        _ if path.exists().is_ok_and(|exists| !exists) => {
             error!(
                 Execution,
                 "FAILED_READ_FILE.FILE_NOT_EXIST",
@@ -136,8 +176,17 @@ pub(crate) fn while_reading(file: &DataFile, cause: Error) -> Error {
     }
 }
 
+/// How many threads should read these files' footers.
+pub(crate) fn threads_for<'a>(mut files: impl ExactSizeIterator<Item = &'a DataFile>, cores: usize) -> usize {
+    match (files.len(), files.next().is_some_and(|file| file.location.as_local().is_none())) {
+        (_, true) => REMOTE_THREADS,
+        (..MANY_FILES, false) => 1,
+        _ => cores,
+    }
+}
+
 /// Maps the items on up to `cores` threads, for work that planning waits for.
-pub(crate) fn in_parallel<T: Sync, R: Send>(
+pub fn in_parallel<T: Sync, R: Send>(
     items: &[T],
     cores: usize,
     work: impl Fn(&T) -> Result<R> + Sync,

@@ -1,54 +1,31 @@
 //! Finds the files that paths and globs stand for. Names that begin with `_` or `.` are hidden.
+//!
+//! Whoever lists a folder and finds a commit that was interrupted finishes it first, and so never sees half of one.
 
-use std::fs::Metadata;
-use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::path::Component;
 
 use firesteel_functions_structured::Options;
-use firesteel_types::{Error, Result, Zone, bail, error, unsupported};
+use firesteel_storage::{Entry, Location};
+use firesteel_types::{Result, Zone, bail, error};
 use globset::{GlobBuilder, GlobMatcher};
+use itertools::Itertools;
+
+use crate::partitions::parse_partition_folder;
+use crate::sink_log;
+use crate::write::{COMMITS, finish_commits};
 
 /// Deeper than this, a folder is taken to be a loop of links.
 const MOST_DEPTH: usize = 64;
 
 /// One version of a file.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct DataFile {
-    pub path: PathBuf,
-    pub length: u64,
-    pub modified: SystemTime,
-}
+pub(crate) type DataFile = Entry;
 
-/// The absolute path that a user's path or `file:` URL names.
-pub fn local_path(text: &str) -> Result<PathBuf> {
-    let path = match text.split_once(':') {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("file") => {
-            rest.strip_prefix("//localhost").or_else(|| rest.strip_prefix("//")).unwrap_or(rest)
-        }
-        Some((scheme, rest)) if rest.starts_with("//") && !scheme.contains('/') => {
-            return Err(unsupported!("`{scheme}:` paths"));
-        }
-        _ => text,
-    };
-    if path.is_empty() {
-        bail!(IllegalArgument, "INVALID_EMPTY_LOCATION", "A path cannot be empty.");
-    }
-    let mut clean = PathBuf::new();
-    for part in std::path::absolute(path)?.components() {
-        match part {
-            std::path::Component::ParentDir => _ = clean.pop(),
-            part => clean.push(part),
-        }
-    }
-    Ok(clean)
-}
-
-pub(crate) fn name_of(path: &Path) -> std::borrow::Cow<'_, str> {
-    path.file_name().unwrap_or_default().to_string_lossy()
-}
-
-fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name.ends_with("._COPYING_")
+/// Whether readers pass over a file or folder of this name.
+pub fn is_hidden(name: &str) -> bool {
+    name.starts_with('.')
+        || (name.starts_with('_') && !name.contains('='))
+        || name.ends_with("._COPYING_")
+        || name.ends_with("_$folder$")
 }
 
 fn matcher(pattern: &str) -> Result<GlobMatcher> {
@@ -56,41 +33,40 @@ fn matcher(pattern: &str) -> Result<GlobMatcher> {
     Ok(glob.map_err(|cause| error!(IllegalArgument, "INVALID_PATH_PATTERN", "{cause}"))?.compile_matcher())
 }
 
-fn unreadable(path: &Path, cause: &std::io::Error) -> Error {
-    error!(Execution, "IO_ERROR", "{} cannot be listed: {cause}", path.display())
+/// A folder's own files and folders, once no commit to it is half done.
+pub fn settled_list(folder: &Location) -> Result<Vec<Entry>> {
+    let entries = folder.list()?;
+    let is_unsettled = entries.iter().any(|entry| entry.location.name() == COMMITS);
+    if is_unsettled && finish_commits(folder)? { folder.list() } else { Ok(entries) }
 }
 
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let listed = folder
-        .read_dir()
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>());
-    let mut paths = listed.map_err(|cause| unreadable(folder, &cause))?;
-    paths.sort();
-    Ok(paths)
+/// Finishes the commits to the table of which this is a partition.
+fn settle_above(folder: &Location) -> Result<()> {
+    let above = |folder: &Location| parse_partition_folder(&folder.name()).and_then(|_| folder.parent());
+    std::iter::successors(above(folder), above).try_for_each(|table| finish_commits(&table).map(drop))
 }
 
 /// The files and folders that a path matches. A path that exists is taken as it is.
-pub(crate) fn expand(pattern: &Path) -> Result<Vec<PathBuf>> {
-    if pattern.try_exists().unwrap_or(true) {
-        return Ok(vec![pattern.into()]);
+pub(crate) fn expand(pattern: &Location) -> Result<Vec<Entry>> {
+    let parts = pattern.path().components().filter(|part| matches!(part, Component::Normal(_)));
+    let parts = parts.map(|part| part.as_os_str().to_string_lossy()).collect_vec();
+    let is_glob = |part: &str| part.contains(['*', '?', '[', '{', '\\']);
+    let fixed = parts.iter().take_while(|part| !is_glob(part)).count();
+    let start = pattern.root().join(parts[..fixed].join("/"));
+    settle_above(&start)?;
+    if let Some(found) = pattern.status()? {
+        return Ok(vec![found]);
     }
-    let mut found = vec![PathBuf::new()];
-    for part in pattern.components().map(|part| part.as_os_str()) {
-        found = match part.to_str().filter(|part| part.contains(['*', '?', '[', '{', '\\'])).map(matcher).transpose()? {
-            None => found.into_iter().map(|path| path.join(part)).filter(|path| path.exists()).collect(),
-            Some(glob) => {
-                let inside: Vec<_> =
-                    found.iter().filter(|path| path.is_dir()).map(|folder| entries(folder)).collect::<Result<_>>()?;
-                inside
-                    .into_iter()
-                    .flatten()
-                    .filter(|path| glob.is_match(&*name_of(path)) && !is_hidden(&name_of(path)))
-                    .collect()
-            }
+    let mut found = Vec::from_iter(if fixed < parts.len() { start.status()? } else { None });
+    for part in &parts[fixed..] {
+        let glob = is_glob(part).then(|| matcher(part)).transpose()?;
+        let inside = |folder: &Entry| match &glob {
+            Some(_) => settled_list(&folder.location),
+            None => folder.location.join(&**part).status().map(Vec::from_iter),
         };
-    }
-    if found.is_empty() {
-        bail!(Analysis, "PATH_NOT_FOUND", "Path does not exist: file:{}.", pattern.display());
+        found = found.iter().filter(|entry| entry.is_folder).map(inside).flatten_ok().try_collect()?;
+        let is_match = |name: &str| glob.as_ref().is_none_or(|glob| glob.is_match(name) && !is_hidden(name));
+        found.retain(|entry| is_match(&entry.location.name()));
     }
     Ok(found)
 }
@@ -100,56 +76,85 @@ pub(crate) struct Listing {
     pub recursive: bool,
     name: Option<GlobMatcher>,
     /// In microseconds since 1970.
-    modified: std::ops::Range<i128>,
+    modified: std::ops::RangeInclusive<i64>,
 }
 
 impl Listing {
     pub fn new(options: &Options, zone: &Zone) -> Result<Self> {
         let zone = options.get("timeZone").map_or_else(|| Ok(zone.clone()), Zone::parse)?;
-        let moment = |name: &str| match options
-            .get(name)
-            .map(|text| firesteel_expr::text::parse_timestamp(text, &zone).ok_or(text))
-            .transpose()
-        {
-            Err(text) => bail!(
-                Analysis,
-                "INVALID_OPTIONS.NON_TIMESTAMP",
-                "The option `{name}` must be a timestamp, not `{text}`."
-            ),
-            Ok(micros) => Ok(micros.map(i128::from)),
+        let moment = |name: &str| {
+            let parse = |text| firesteel_expr::text::parse_timestamp(text, &zone).ok_or(text);
+            options.get(name).map(parse).transpose().map_err(|text| {
+                error!(
+                    Analysis,
+                    "INVALID_OPTIONS.NON_TIMESTAMP", "The option `{name}` must be a timestamp, not `{text}`."
+                )
+            })
         };
         Ok(Self {
             recursive: options.flag("recursiveFileLookup")?.unwrap_or(false),
             name: options.get("pathGlobFilter").map(matcher).transpose()?,
-            modified: moment("modifiedAfter")?.map_or(i128::MIN, |after| after + 1)
-                ..moment("modifiedBefore")?.unwrap_or(i128::MAX),
+            modified: moment("modifiedAfter")?.map_or(i64::MIN, |after| after.saturating_add(1))
+                ..=moment("modifiedBefore")?.map_or(i64::MAX, |before| before.saturating_sub(1)),
         })
     }
 
-    /// Adds the files at or under `path`.
-    pub fn add(&self, path: PathBuf, depth: usize, files: &mut Vec<DataFile>) -> Result<()> {
-        let metadata: Metadata = match path.metadata() {
-            Err(cause) if depth > 0 && cause.kind() == std::io::ErrorKind::NotFound => return Ok(()),
-            found => found.map_err(|cause| unreadable(&path, &cause))?,
-        };
-        let name = name_of(&path);
-        if is_hidden(&name) && (depth > 0 || !metadata.is_dir()) {
-            return Ok(());
+    /// The files at or under `root`.
+    pub fn files(&self, root: &Entry) -> Result<Vec<DataFile>> {
+        let mut files = Vec::new();
+        match (root.is_folder, root.location.is_flat()) {
+            (false, _) => files.extend(Some(root.clone()).filter(|file| !is_hidden(&file.location.name()))),
+            (true, false) => walk(&root.location, 0, &mut files)?,
+            (true, true) => files = objects_under(&root.location)?,
         }
-        if metadata.is_dir() && depth > MOST_DEPTH {
-            bail!(Analysis, "IO_ERROR", "{} is more than {MOST_DEPTH} folders deep.", path.display());
-        }
-        if metadata.is_dir() {
-            return entries(&path)?.into_iter().try_for_each(|entry| self.add(entry, depth + 1, files));
-        }
-        let modified = metadata.modified()?;
-        let micros = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i128;
-        if metadata.is_file()
-            && self.modified.contains(&micros)
-            && self.name.as_ref().is_none_or(|glob| glob.is_match(&*name))
-        {
-            files.push(DataFile { path, length: metadata.len(), modified });
-        }
-        Ok(())
+        files.retain(|file| {
+            self.modified.contains(&file.modified)
+                && self.name.as_ref().is_none_or(|glob| glob.is_match(&*file.location.name()))
+        });
+        Ok(files)
     }
+}
+
+fn walk(folder: &Location, depth: usize, files: &mut Vec<DataFile>) -> Result<()> {
+    if depth > MOST_DEPTH {
+        bail!(Analysis, "IO_ERROR", "{folder} is more than {MOST_DEPTH} folders deep.");
+    }
+    let entries = settled_list(folder)?;
+    if depth == 0 && entries.iter().any(|entry| entry.is_folder && entry.location.name() == sink_log::FOLDER) {
+        return sink_log::committed_files(folder).map(|committed| files.extend(committed));
+    }
+    for entry in entries.into_iter().filter(|entry| !is_hidden(&entry.location.name())) {
+        if entry.is_folder {
+            walk(&entry.location, depth + 1, files)?;
+        } else {
+            files.push(entry);
+        }
+    }
+    Ok(())
+}
+
+/// An object store lists all depths at once.
+fn objects_under(folder: &Location) -> Result<Vec<DataFile>> {
+    let mut files = folder.list_files()?;
+    let parents = files.iter().filter_map(|file| file.location.parent());
+    let unsettled = parents.filter(|parent| parent.name() == COMMITS).filter_map(|commits| commits.parent()).dedup();
+    if unsettled.map(|table| finish_commits(&table)).collect::<Result<Vec<_>>>()?.contains(&true) {
+        files = folder.list_files()?;
+    }
+    let log = folder.join(sink_log::FOLDER);
+    if files.iter().any(|file| log.contains(&file.location)) {
+        return sink_log::committed_files(folder);
+    }
+    // Some tools mark a folder with an empty object of its name.
+    let is_marker = |index: usize| {
+        let Entry { location, length, .. } = &files[index];
+        let holds_next = files.get(index + 1).is_some_and(|next| location.contains(&next.location));
+        *length == 0 && (holds_next || location.name().contains('='))
+    };
+    let is_visible = |index: &usize| !files[*index].location.relative_to(folder).split('/').any(is_hidden);
+    Ok((0..files.len())
+        .filter(is_visible)
+        .filter(|index| !is_marker(*index))
+        .map(|index| files[index].clone())
+        .collect())
 }

@@ -1,6 +1,6 @@
 //! Hive's layout, in which folders named `column=value` hold the rows with those values.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use firesteel_expr::{CastMode, Expr, cast, text};
 use firesteel_types::{DataType, Field, MAX_PRECISION, Result, Settings, Value, bail, error};
@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
-use crate::listing::{DataFile, name_of};
+use crate::listing::DataFile;
 
 const NULL_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
 
@@ -38,27 +38,31 @@ pub(crate) struct Partitioning {
     pub values: Vec<Vec<Value>>,
 }
 
-fn folders_of(file: &Path, bases: &HashSet<PathBuf>) -> Vec<(String, Option<String>)> {
-    let below_base = file.ancestors().skip(1).take_while(|folder| !bases.contains(*folder));
+fn name_of(path: &Path) -> std::borrow::Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
+}
+
+fn folders_of(file: &Path, bases: &HashSet<&Path>) -> Vec<(String, Option<String>)> {
+    let below_base = file.ancestors().skip(1).take_while(|folder| !bases.contains(folder));
     let mut found: Vec<_> = below_base.filter_map(|folder| parse_partition_folder(&name_of(folder))).collect();
     found.reverse();
     found
 }
 
 /// As in Spark, where there are partitions only their files are read, and elsewhere only a folder's own files.
-pub(crate) fn keep_visible(files: &mut Vec<DataFile>, roots: &[PathBuf], bases: &HashSet<PathBuf>) -> Result<()> {
+pub(crate) fn keep_visible(files: &mut Vec<DataFile>, roots: &[DataFile], bases: &HashSet<&Path>) -> Result<()> {
     let table_folder = |file: &DataFile| {
-        let below_base = file.path.ancestors().skip(1).take_while(|folder| !bases.contains(*folder));
+        let below_base = file.location.path().ancestors().skip(1).take_while(|folder| !bases.contains(folder));
         below_base
             .filter(|folder| parse_partition_folder(&name_of(folder)).is_some())
             .last()?
             .parent()
             .map(Path::to_owned)
     };
-    let tables: Vec<PathBuf> = files.iter().filter_map(table_folder).unique().take(2).collect();
-    let roots: HashSet<&Path> = roots.iter().map(PathBuf::as_path).collect();
+    let tables: Vec<_> = files.iter().filter_map(table_folder).unique().take(2).collect();
+    let roots: HashSet<&Path> = roots.iter().map(|root| root.location.path()).collect();
     match &tables[..] {
-        [] => files.retain(|file| file.path.ancestors().take(2).any(|path| roots.contains(path))),
+        [] => files.retain(|file| file.location.path().ancestors().take(2).any(|path| roots.contains(path))),
         [_] => files.retain(|file| table_folder(file).is_some()),
         [a, b, ..] => bail!(
             Analysis,
@@ -107,16 +111,11 @@ fn wider(a: DataType, b: DataType) -> DataType {
 
 impl Partitioning {
     /// Folders at or above `bases` say nothing. A column that is in `schema` has the type given there.
-    pub fn discover(
-        files: &[DataFile],
-        bases: &HashSet<PathBuf>,
-        schema: &[Field],
-        settings: &Settings,
-    ) -> Result<Self> {
-        let folders: Vec<_> = files.iter().map(|file| folders_of(&file.path, bases)).collect();
+    pub fn discover(files: &[DataFile], bases: &HashSet<&Path>, schema: &[Field], settings: &Settings) -> Result<Self> {
+        let folders: Vec<_> = files.iter().map(|file| folders_of(file.location.path(), bases)).collect();
         let names = |index: usize| folders[index].iter().map(|(name, _)| name.to_lowercase()).collect_vec();
         if let Some(other) = (1..files.len()).find(|index| names(*index) != names(0)) {
-            let (a, b) = (files[0].path.display(), files[other].path.display());
+            let (a, b) = (&files[0].location, &files[other].location);
             bail!(
                 Analysis,
                 "CONFLICTING_PARTITION_COLUMN_NAMES",
@@ -136,7 +135,7 @@ impl Partitioning {
                     Field::new(name.as_str(), inferred.unwrap_or(DataType::Null), true)
                 });
             let values: HashMap<&str, Value> =
-                texts.map(|text| Ok((text, value_of(text, &field, settings)?))).collect::<Result<_>>()?;
+                texts.map(|text| Ok((text, partition_value(text, &field, settings)?))).collect::<Result<_>>()?;
             for (row, folder) in found.values.iter_mut().zip(&folders) {
                 row.push(folder[index].1.as_deref().and_then(|text| values.get(text)).cloned().unwrap_or_default());
             }
@@ -146,7 +145,8 @@ impl Partitioning {
     }
 }
 
-fn value_of(text: &str, field: &Field, settings: &Settings) -> Result<Value> {
+/// The value that a folder or a log gives as text.
+pub fn partition_value(text: &str, field: &Field, settings: &Settings) -> Result<Value> {
     let value =
         cast(Expr::literal(text), &field.data_type.without_length_limits(), CastMode::Try, settings)?.constant()?;
     value.filter(|value| !value.is_null()).ok_or_else(|| {

@@ -8,7 +8,9 @@ use firesteel_types::{Result, Settings, error};
 
 const SITE_FILES: [&str; 3] = ["core-site.xml", "hdfs-site.xml", "hive-site.xml"];
 /// A session may set keys with these prefixes without `spark.hadoop.` before them.
-const BARE_PREFIXES: [&str; 5] = ["fs.", "dfs.", "hadoop.", "hive.", "google.cloud."];
+const BARE_PREFIXES: [&str; 6] = ["fs.", "dfs.", "hadoop.", "hive.", "google.cloud.", WORKING_FOLDER];
+/// Where relative paths start, for a script that runs apart from its driver.
+pub(crate) const WORKING_FOLDER: &str = "spark.firesteel.workingDirectory";
 
 type Pairs = BTreeMap<String, String>;
 

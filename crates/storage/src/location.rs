@@ -10,6 +10,7 @@ use firesteel_types::{Error, Result, Settings, bail, error};
 use serde::{Deserialize, Serialize};
 
 use crate::clients::Store;
+use crate::hadoop::WORKING_FOLDER;
 use crate::remote::Remote;
 use crate::{HadoopSettings, local};
 
@@ -87,7 +88,8 @@ impl Location {
             Ok::<_, Error>(Self { path: without_dots(path.as_ref()), store })
         };
         match (split_scheme(text), default) {
-            (None, None) => Self::local(text),
+            (None, None) if text.is_empty() => Self::local(text),
+            (None, None) => Self::local(Path::new(hadoop.get(WORKING_FOLDER).unwrap_or_default()).join(text)),
             (Some((scheme, rest)), _) if scheme == "file" => {
                 Self::local(rest.strip_prefix("//localhost").or_else(|| rest.strip_prefix("//")).unwrap_or(rest))
             }

@@ -3,10 +3,8 @@
 mod schema;
 mod write;
 
-use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{BufReader, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, StringArray, StructArray, new_null_array};
@@ -18,11 +16,12 @@ use arrow_avro::compression::CompressionCodec;
 use arrow_avro::reader::ReaderBuilder;
 use firesteel_functions_structured::Options;
 use firesteel_operators::{BATCH_ROWS, Reader};
-use firesteel_types::{DataType, Field, Result, Settings, bail, unsupported};
+use firesteel_storage::OpenFile;
+use firesteel_types::{DataType, Field, Result, Settings, Zone, bail, unsupported};
 use itertools::Itertools;
-use memchr::memmem;
 
-use crate::batches::{BatchReader, cast, invalid, place_of, retype};
+use crate::batches::{BatchReader, after_marker, cast, invalid, place_of, retype};
+use crate::calendars::{LEGACY_KEY, Rebase, VERSION_KEY, ZONE_KEY};
 use crate::format::{Format, Piece, Writer, while_reading};
 use crate::listing::DataFile;
 
@@ -37,6 +36,9 @@ pub(crate) struct Avro {
     codec: String,
     record_name: String,
     namespace: Option<String>,
+    /// For files that do not name their calendar.
+    rebase: Option<Rebase>,
+    zone: Zone,
 }
 
 impl Avro {
@@ -46,7 +48,6 @@ impl Avro {
             ("positionalFieldMatching", "true"),
             ("enableStableIdentifiersForUnionType", "true"),
             ("ignoreExtension", "false"),
-            ("datetimeRebaseMode", "legacy"),
         ] {
             if options.get(name).is_some_and(|value| value.eq_ignore_ascii_case(refused)) {
                 return Err(unsupported!("the Avro option `{name}` as {refused}"));
@@ -56,6 +57,14 @@ impl Avro {
         Ok(Self {
             case_sensitive: settings.case_sensitive,
             codec: codec.unwrap_or("snappy").to_lowercase(),
+            rebase: Rebase::asked(
+                options,
+                "datetimeRebaseMode",
+                settings,
+                "spark.sql.avro.datetimeRebaseModeInRead",
+                Rebase::FromHybrid,
+            )?,
+            zone: settings.zone.clone(),
             record_name: options.get("recordName").unwrap_or("topLevelRecord").into(),
             namespace: options.get("recordNamespace").filter(|name| !name.is_empty()).map(String::from),
         })
@@ -78,33 +87,25 @@ impl Avro {
     }
 }
 
-/// A file's fields, its sync marker, and the length of its header, which ends with that marker.
-fn header(file: &DataFile) -> Result<(Vec<Field>, [u8; 16], u64)> {
-    let mut bytes = BufReader::new(File::open(&file.path)?);
-    let header = ReaderBuilder::new().build(&mut bytes).map_err(invalid)?.avro_header().clone();
-    let json = serde_json::from_slice(header.get("avro.schema").unwrap_or_default()).map_err(invalid)?;
-    Ok((schema::fields_of(&json)?, header.sync(), bytes.stream_position()?))
+struct Header {
+    fields: Vec<Field>,
+    /// It ends with this marker, as each block does.
+    marker: [u8; 16],
+    length: u64,
+    rebase: Option<(Rebase, Zone)>,
 }
 
-/// The end of the first marker that starts at or after `offset`, or else the end of the file.
-fn after_marker(mut file: &File, marker: &[u8; 16], mut offset: u64) -> Result<u64> {
-    let mut window = Vec::new();
-    loop {
-        window.clear();
-        file.seek(SeekFrom::Start(offset))?;
-        file.take(BUFFER_BYTES as u64).read_to_end(&mut window)?;
-        match memmem::find(&window, marker) {
-            Some(start) => return Ok(offset + (start + marker.len()) as u64),
-            None if window.len() < BUFFER_BYTES => return Ok(offset + window.len() as u64),
-            None => offset += (BUFFER_BYTES - marker.len()) as u64,
-        }
+impl Header {
+    fn read(file: &OpenFile, avro: &Avro) -> Result<Self> {
+        let mut bytes = BufReader::new(file.stream(0..u64::MAX).take(u64::MAX));
+        let header = ReaderBuilder::new().build(&mut bytes).map_err(invalid)?.avro_header().clone();
+        let json = serde_json::from_slice(header.get("avro.schema").unwrap_or_default()).map_err(invalid)?;
+        let text = |key: &str| std::str::from_utf8(header.get(key)?).ok();
+        let rebase = Rebase::of_file(text(VERSION_KEY), "3.0.0", text(LEGACY_KEY).is_some(), avro.rebase);
+        let zone = text(ZONE_KEY).and_then(|name| Zone::parse(name).ok()).unwrap_or_else(|| avro.zone.clone());
+        let length = u64::MAX - bytes.get_ref().limit() - bytes.buffer().len() as u64;
+        Ok(Self { fields: schema::fields_of(&json)?, marker: header.sync(), length, rebase: rebase.zip(Some(zone)) })
     }
-}
-
-fn ends_with(file: &File, marker: &[u8; 16], end: u64) -> Result<bool> {
-    let mut last = [0; 16];
-    file.read_exact_at(&mut last, end.saturating_sub(marker.len() as u64))?;
-    Ok(last == *marker)
 }
 
 fn read_leaf(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
@@ -152,7 +153,15 @@ impl Format for Avro {
 
     fn infer(&self, files: &[DataFile], _: usize) -> Result<Option<Vec<Field>>> {
         let first = files.iter().find(|file| file.length > 0);
-        first.map(|file| Ok(header(file).map_err(|cause| while_reading(file, cause))?.0)).transpose()
+        first
+            .map(|file| {
+                Ok(file
+                    .open()
+                    .and_then(|opened| Header::read(&opened, self))
+                    .map_err(|cause| while_reading(file, cause))?
+                    .fields)
+            })
+            .transpose()
     }
 
     fn is_splittable(&self, _: &DataFile) -> bool {
@@ -161,7 +170,9 @@ impl Format for Avro {
 
     fn pieces(&self, _: &DataFile, bytes: Range<u64>) -> Result<Vec<Piece>> {
         let ranges = bytes.clone().step_by(PIECE_BYTES as usize).map(|start| start..bytes.end.min(start + PIECE_BYTES));
-        Ok(ranges.map(|range| Piece { rows: (range.end - range.start).div_ceil(ROW_BYTES) as usize, range }).collect())
+        Ok(ranges
+            .map(|range| Piece::new(range.clone(), (range.end - range.start).div_ceil(ROW_BYTES) as usize))
+            .collect())
     }
 
     fn reader(
@@ -171,14 +182,14 @@ impl Format for Avro {
         fields: &Arc<[Field]>,
         wanted: &[usize],
     ) -> Result<Box<dyn Reader>> {
-        let ((stored, marker, first), mut blocks) = (header(file)?, File::open(&file.path)?);
-        let edge = |offset: u64| after_marker(&blocks, &marker, offset.max(first.saturating_sub(marker.len() as u64)));
+        let file = file.open()?;
+        let Header { fields: stored, marker, length: first, rebase } = Header::read(&file, self)?;
+        let edge = |offset: u64| after_marker(&file, &marker, offset.max(first.saturating_sub(marker.len() as u64)));
         let (start, end) = (edge(piece.range.start)?, edge(piece.range.end)?);
         // The library would drop a block that is cut short.
-        let is_cut = start < end && !ends_with(&blocks, &marker, end)?;
+        let is_cut = start < end && file.read(end.saturating_sub(marker.len() as u64)..end)? != marker[..];
         let cut = is_cut.then(|| Err(ArrowError::AvroError("its last block is cut short".into())));
-        blocks.seek(SeekFrom::Start(start))?;
-        let bytes = File::open(&file.path)?.take(first).chain(blocks.take(end - start));
+        let bytes = file.stream(0..first).chain(file.stream(start..end));
         let names = stored.iter().map(|field| &*field.name);
         let place = |field: &usize| Some((*field, place_of(names.clone(), &fields[*field].name, self.case_sensitive)?));
         let places = wanted.iter().filter_map(place).collect_vec();
@@ -188,7 +199,7 @@ impl Format for Avro {
         let projected = || builder().with_projection(projection.clone());
         // The library cannot leave out a field that defines a type which a wanted field names.
         let projects =
-            projection.len() < stored.len() && projected().build(BufReader::new(File::open(&file.path)?)).is_ok();
+            projection.len() < stored.len() && projected().build(BufReader::new(file.stream(0..first))).is_ok();
         let builder = if projects { projected() } else { builder() };
         Ok(Box::new(BatchReader {
             batches: Box::new(
@@ -198,6 +209,7 @@ impl Format for Avro {
             fields: fields.clone(),
             found: places.into_iter().map(|(field, place)| (field, stored[place].clone())).collect(),
             leaf: Box::new(read_leaf),
+            rebase,
             rows: piece.rows,
         }))
     }

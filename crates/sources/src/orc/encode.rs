@@ -11,15 +11,14 @@ use firesteel_types::{DataType, Result, Zone, unsupported};
 use orc_rust::proto::stream::Kind as StreamKind;
 use orc_rust::proto::r#type::Kind;
 
+use super::clocks::{epoch_in, stored_name};
 use super::messages::{Attribute, Node, SPARK_TYPE_KEY};
-use super::{REPEATED_HOUR, check_calendar};
 use crate::batches::cast;
+use crate::calendars::Rebase;
 
 const LEAST_RUN: usize = 3;
 const MOST_RUN: usize = 130;
 const MOST_LITERALS: usize = 128;
-/// 2015-01-01, from which ORC counts seconds.
-const EPOCH_SECONDS: i64 = 1_420_070_400;
 
 pub(super) struct Column {
     kind: Kind,
@@ -127,9 +126,7 @@ impl Column {
                 put_integers(months.values(), true, data);
             }
             (kind, _) => {
-                if kind == Kind::Date {
-                    check_calendar(array)?;
-                }
+                let array = &if kind == Kind::Date { Rebase::ToHybrid.dates(array)? } else { array.clone() };
                 put_integers(cast(array, &ArrowType::Int64)?.as_primitive::<Int64Type>().values(), true, data);
             }
         }
@@ -146,19 +143,18 @@ impl Column {
     }
 
     fn append_timestamps(&mut self, array: &ArrayRef, zone: &Zone) -> Result<()> {
-        check_calendar(array)?;
+        let (array, is_named) = (Rebase::ToHybrid.instants(array, zone)?, stored_name(zone).is_some());
+        let epoch = if is_named { epoch_in(zone) } else { epoch_in(&Zone::utc()) } / 1_000_000;
         let (mut seconds, mut fractions) = (Vec::with_capacity(array.len()), Vec::with_capacity(array.len()));
         for instant in array.as_primitive::<TimestampMicrosecondType>().values() {
-            let clock = zone.to_local(*instant);
+            let clock = if is_named { *instant } else { zone.to_local(*instant) };
             let (second, micros) = (clock.div_euclid(1_000_000), clock.rem_euclid(1_000_000));
             // Readers take one from a negative second that has milliseconds, so -1 cannot be stored with any.
             let is_rounded_up = second < 0 && micros >= 1000;
             if is_rounded_up && second == -1 {
                 return Err(unsupported!("writing to ORC a timestamp within the last second of 1969"));
-            } else if zone.to_utc(clock) != *instant {
-                return Err(unsupported!("{REPEATED_HOUR}"));
             }
-            seconds.push(second + i64::from(is_rounded_up) - EPOCH_SECONDS);
+            seconds.push(second + i64::from(is_rounded_up) - epoch);
             // The low bits say that three zeros were dropped from the nanoseconds.
             fractions.push(if micros == 0 { 0 } else { micros << 3 | 2 });
         }

@@ -5,6 +5,9 @@ use prost::Message;
 /// The attribute in which Spark names a type that it stores as an integer.
 pub(super) const SPARK_TYPE_KEY: &str = "spark.sql.catalyst.type";
 
+pub(super) const HYBRID_CALENDAR: i32 = 1;
+pub(super) const PROLEPTIC_CALENDAR: i32 = 2;
+
 #[derive(Message)]
 pub(super) struct PostScript {
     #[prost(uint64, required, tag = "1")]
@@ -37,6 +40,8 @@ pub(super) struct Footer {
     pub rows: u64,
     #[prost(uint32, required, tag = "9")]
     pub writer: u32,
+    #[prost(int32, required, tag = "11")]
+    pub calendar: i32,
 }
 
 #[derive(Message)]

@@ -1,42 +1,29 @@
 //! ORC. A piece is a stripe, named by its offset.
-//!
-//! An ORC timestamp is a wall clock. Spark takes it to be in the machine's zone, whatever the session's is.
 
+mod clocks;
 mod encode;
 mod messages;
 mod schema;
 mod write;
 
-use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{
-    DataType as ArrowType, Date32Type, Decimal128Type, Field as ArrowField, Schema, TimestampMicrosecondType,
-    TimestampNanosecondType,
-};
+use arrow::datatypes::{Field as ArrowField, Schema};
 use firesteel_functions_structured::Options;
 use firesteel_operators::{BATCH_ROWS, Reader};
 use firesteel_types::{DataType, Field, Result, Settings, Zone, bail, unsupported};
 use orc_rust::projection::ProjectionMask;
 use orc_rust::proto::CompressionKind;
-use orc_rust::reader::metadata::FileMetadata;
-use orc_rust::stripe::Stripe;
 
-use crate::batches::{BatchReader, cast, invalid, place_of};
-use crate::format::{Format, Piece, Writer, in_parallel};
+use crate::batches::{BatchReader, invalid, place_of};
+use crate::format::{Format, Piece, Writer, in_parallel, threads_for};
 use crate::listing::DataFile;
 use crate::parquet::merge_fields;
+use clocks::Clocks;
+use messages::StripeFooter;
 use schema::{Declared, builder};
-
-/// 1582-10-15. Before it, Spark's ORC files count days by the Julian calendar.
-const FIRST_GREGORIAN_DAY: i64 = -141_427;
-/// 2100-01-01. From then on, the library keeps the writer's zone at the offset that it last had.
-const END_OF_ZONE_TABLES: i64 = 47_482 * DAY_MICROS;
-const REPEATED_HOUR: &str = "ORC timestamps in an hour that the machine's time zone repeats";
-const DAY_MICROS: i64 = 86_400_000_000;
 
 #[derive(Debug)]
 pub(crate) struct Orc {
@@ -78,59 +65,6 @@ impl Orc {
     }
 }
 
-fn check_calendar(array: &ArrayRef) -> Result<()> {
-    let first_day = match array.data_type() {
-        ArrowType::Date32 => arrow::compute::min(array.as_primitive::<Date32Type>()).map(i64::from),
-        ArrowType::Timestamp(..) => arrow::compute::min(array.as_primitive::<TimestampMicrosecondType>())
-            .map(|micros| micros.div_euclid(DAY_MICROS)),
-        _ => None,
-    };
-    match first_day {
-        Some(day) if day < FIRST_GREGORIAN_DAY => Err(unsupported!("ORC dates and timestamps before 1582-10-15")),
-        _ => Ok(()),
-    }
-}
-
-fn writer_zone(file: &DataFile, metadata: &FileMetadata, offset: u64) -> Result<Zone> {
-    let stripe = metadata.stripe_metadatas().iter().find(|stripe| stripe.offset() == offset);
-    let stripe = stripe.ok_or_else(|| invalid("It has changed since it was listed."))?;
-    let root = metadata.root_data_type();
-    let stripe =
-        Stripe::new(&mut File::open(&file.path)?, metadata, &root.project(&ProjectionMask::roots(root, [])), stripe);
-    stripe.map_err(invalid)?.writer_tz().map_or_else(|| Ok(Zone::utc()), |zone| Zone::parse(zone.name()))
-}
-
-fn read_leaf(array: &ArrayRef, target: &ArrowType, writer: &Zone, machine: &Zone) -> Result<ArrayRef> {
-    let micros = match (array.data_type(), target) {
-        (ArrowType::Decimal128(..), ArrowType::Timestamp(..)) => {
-            let last_offset = writer.to_local(END_OF_ZONE_TABLES) - END_OF_ZONE_TABLES;
-            let mended = |clock: i64| {
-                if clock < END_OF_ZONE_TABLES { clock } else { writer.to_local(clock.saturating_sub(last_offset)) }
-            };
-            let is_same_zone = writer == machine;
-            let instant = |nanos: i128| {
-                let clock = mended(i64::try_from(nanos.div_euclid(1000)).map_err(invalid)?);
-                let instant = machine.to_utc(clock);
-                // Spark would keep the instant here, but the library gives only the clock.
-                if is_same_zone && machine.offset_at(instant.saturating_add(DAY_MICROS)) < machine.offset_at(instant) {
-                    let next_day = instant.saturating_add(DAY_MICROS);
-                    if machine.to_local(clock - (machine.to_local(next_day) - next_day)) == clock {
-                        return Err(unsupported!("{REPEATED_HOUR}"));
-                    }
-                }
-                Ok(instant)
-            };
-            array.as_primitive::<Decimal128Type>().try_unary::<_, TimestampMicrosecondType, _>(instant)?
-        }
-        (ArrowType::Timestamp(..), _) => {
-            array.as_primitive::<TimestampNanosecondType>().unary(|nanos| nanos.div_euclid(1000))
-        }
-        _ => return check_calendar(array).and_then(|()| cast(array, target)),
-    };
-    let micros: ArrayRef = Arc::new(micros.with_data_type(target.clone()));
-    check_calendar(&micros).map(|()| micros)
-}
-
 impl Format for Orc {
     fn name(&self) -> &'static str {
         "orc"
@@ -143,7 +77,8 @@ impl Format for Orc {
     fn infer(&self, files: &[DataFile], cores: usize) -> Result<Option<Vec<Field>>> {
         let fields = |file: &&DataFile| {
             let declared = || {
-                let builder = builder(file)?;
+                let file = &file.open()?.expect_length(file.length)?;
+                let builder = builder(file, None)?;
                 Declared::read(file, builder.file_metadata())?
                     .fields(builder.file_metadata().root_data_type().children())
             };
@@ -154,7 +89,7 @@ impl Format for Orc {
             // Hive leaves files with no rows and no columns.
             return files.iter().map(fields).find(|fields| !fields.as_ref().is_ok_and(Vec::is_empty)).transpose();
         }
-        let mut schemas = in_parallel(&files, cores, fields)?.into_iter();
+        let mut schemas = in_parallel(&files, threads_for(files.iter().copied(), cores), fields)?.into_iter();
         schemas.next().map(|first| schemas.try_fold(first, |known, more| merge_fields(known, &more))).transpose()
     }
 
@@ -163,11 +98,11 @@ impl Format for Orc {
     }
 
     fn pieces(&self, file: &DataFile, bytes: Range<u64>) -> Result<Vec<Piece>> {
-        let builder = builder(file)?;
+        let builder = builder(&file.open()?.expect_length(file.length)?, None)?;
         let stripes = builder.file_metadata().stripe_metadatas().iter();
         Ok(stripes
             .filter(|stripe| stripe.number_of_rows() > 0 && bytes.contains(&stripe.offset().min(file.length - 1)))
-            .map(|stripe| Piece { range: stripe.offset()..stripe.offset() + 1, rows: stripe.number_of_rows() as usize })
+            .map(|stripe| Piece::new(stripe.offset()..stripe.offset() + 1, stripe.number_of_rows() as usize))
             .collect())
     }
 
@@ -178,7 +113,14 @@ impl Format for Orc {
         fields: &Arc<[Field]>,
         wanted: &[usize],
     ) -> Result<Box<dyn Reader>> {
-        let builder = builder(file)?;
+        let file = &file.open()?.expect_length(file.length)?;
+        let plain = builder(file, None)?;
+        let metadata = plain.file_metadata();
+        let stripe = metadata.stripe_metadatas().iter().find(|stripe| stripe.offset() == piece.range.start);
+        let stripe = stripe.ok_or_else(|| invalid("It has changed since it was listed."))?;
+        let footer: StripeFooter = schema::message(file, metadata, stripe.footer_offset(), stripe.footer_length())?;
+        let builder =
+            builder(file, Some((stripe.footer_offset(), clocks::utc_field(metadata.compression().is_some()))))?;
         let (root, declared) =
             (builder.file_metadata().root_data_type(), Declared::read(file, builder.file_metadata())?);
         let names = root.children().iter().map(|column| column.name());
@@ -197,8 +139,7 @@ impl Format for Orc {
             .map(|column| Arc::new(ArrowField::new(column.name(), column.data_type().to_arrow_data_type(), true)))
             .map(|field| schema::decoded(&field))
             .collect();
-        let (writer, machine) =
-            (writer_zone(file, builder.file_metadata(), piece.range.start)?, self.machine_zone.clone());
+        let clocks = Clocks::new(&footer.zone, self.machine_zone.clone(), declared.is_proleptic());
         let batches = builder
             .with_projection(mask)
             .with_schema(Arc::new(Schema::new(decoded)))
@@ -209,7 +150,8 @@ impl Format for Orc {
             batch: None,
             fields: fields.clone(),
             found,
-            leaf: Box::new(move |array, target| read_leaf(array, target, &writer, &machine)),
+            leaf: Box::new(move |array, target| clocks.read_leaf(array, target)),
+            rebase: None,
             rows: piece.rows,
         }))
     }

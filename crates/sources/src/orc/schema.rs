@@ -1,27 +1,28 @@
 //! An ORC file's types as Spark sees them. Spark stores some as integers and names them in an attribute. The library
 //! drops attributes, so that part of the footer is decoded here.
 
-use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::FileExt;
 
 use arrow::datatypes::{DataType as ArrowType, FieldRef};
+use bytes::Bytes;
+use firesteel_storage::{OpenFile, Stream};
 use firesteel_types::arrow::import_field;
 use firesteel_types::{DataType, Error, Field, Result, error, unsupported};
 use orc_rust::ArrowReaderBuilder;
 use orc_rust::compression::Decompressor;
+use orc_rust::reader::ChunkReader;
 use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::schema::{DataType as OrcType, NamedColumn};
 use prost::Message;
 
-use super::messages::{Footer, PostScript, SPARK_TYPE_KEY};
+use super::messages::{Footer, PROLEPTIC_CALENDAR, PostScript, SPARK_TYPE_KEY};
 use crate::batches::{invalid, map_leaves};
 use crate::listing::DataFile;
 
 /// Where the footer starts, and its length.
-fn footer_span(file: &File, length: u64) -> Result<(u64, usize)> {
-    let mut tail = vec![0; length.min(256) as usize];
-    file.read_exact_at(&mut tail, length.saturating_sub(256))?;
+fn footer_span(file: &OpenFile) -> Result<(u64, u64)> {
+    let length = file.entry().length;
+    let tail = file.read(length.saturating_sub(256)..length)?;
     let script = tail.split_last().and_then(|(size, rest)| rest.get(rest.len().checked_sub((*size).into())?..));
     let script = script.ok_or_else(|| invalid("It has no ORC postscript."))?;
     let PostScript { footer_length, metadata_length, .. } = PostScript::decode(script).map_err(invalid)?;
@@ -31,24 +32,59 @@ fn footer_span(file: &File, length: u64) -> Result<(u64, usize)> {
     let start = (length - 1 - script.len() as u64)
         .checked_sub(footer_length)
         .filter(|start| *start >= metadata_length.unwrap_or(0));
-    Ok((start.ok_or_else(|| invalid("Its footer is longer than the file."))?, footer_length as usize))
+    Ok((start.ok_or_else(|| invalid("Its footer is longer than the file."))?, footer_length))
 }
 
-pub(super) fn builder(file: &DataFile) -> Result<ArrowReaderBuilder<File>> {
-    let opened = File::open(&file.path)?;
-    if opened.metadata()?.len() != file.length {
-        return Err(invalid("It has changed since it was listed. Read it again, or run REFRESH TABLE."));
+/// A file, as the library reads it.
+pub(super) struct Chunks {
+    file: OpenFile,
+    /// Bytes that are added to those at an offset.
+    addition: Option<(u64, Vec<u8>)>,
+}
+
+impl ChunkReader for Chunks {
+    type T = Stream;
+
+    fn len(&self) -> u64 {
+        self.file.entry().length
     }
+
+    fn get_read(&self, start: u64) -> std::io::Result<Stream> {
+        Ok(self.file.stream(start..u64::MAX))
+    }
+
+    fn get_bytes(&self, start: u64, length: u64) -> std::io::Result<Bytes> {
+        let bytes = self.file.read(start..start.saturating_add(length));
+        let bytes = bytes.map_err(|cause| std::io::Error::other(cause.message()))?;
+        Ok(match &self.addition {
+            Some((offset, addition)) if *offset == start && length > 0 => [&bytes[..], addition].concat().into(),
+            _ => bytes,
+        })
+    }
+}
+
+pub(super) fn builder(file: &OpenFile, addition: Option<(u64, Vec<u8>)>) -> Result<ArrowReaderBuilder<Chunks>> {
     // The library allocates whatever lengths the postscript gives.
-    footer_span(&opened, file.length)?;
-    ArrowReaderBuilder::try_new(opened).map_err(invalid)
+    footer_span(file)?;
+    ArrowReaderBuilder::try_new(Chunks { file: file.clone(), addition }).map_err(invalid)
+}
+
+pub(super) fn message<M: Message + Default>(
+    file: &OpenFile,
+    metadata: &FileMetadata,
+    start: u64,
+    length: u64,
+) -> Result<M> {
+    let (stored, mut plain) = (file.read(start..start.saturating_add(length))?, Vec::new());
+    Decompressor::new(stored, metadata.compression(), Vec::new()).read_to_end(&mut plain)?;
+    M::decode(&*plain).map_err(invalid)
 }
 
 pub(super) fn bad_footer(file: &DataFile, cause: Error) -> Error {
     if cause.condition() != "IO_ERROR" {
         return cause;
     }
-    let (path, cause) = (file.path.display(), cause.message());
+    let (path, cause) = (&file.location, cause.message());
     error!(Execution, "FAILED_READ_FILE.CANNOT_READ_FILE_FOOTER", "{path} is not an ORC file, or is damaged: {cause}")
 }
 
@@ -67,14 +103,13 @@ pub(super) struct Declared {
 }
 
 impl Declared {
-    pub fn read(file: &DataFile, metadata: &FileMetadata) -> Result<Self> {
-        let opened = File::open(&file.path)?;
-        let (start, length) = footer_span(&opened, file.length)?;
-        let (mut stored, mut plain) = (vec![0; length], Vec::new());
-        opened.read_exact_at(&mut stored, start)?;
-        Decompressor::new(stored.into(), metadata.compression(), Vec::new()).read_to_end(&mut plain)?;
-        let is_draft = metadata.file_format_version().starts_with(['1', '2']);
-        Ok(Self { footer: Footer::decode(&*plain).map_err(invalid)?, is_draft })
+    pub fn read(file: &OpenFile, metadata: &FileMetadata) -> Result<Self> {
+        let ((start, length), is_draft) = (footer_span(file)?, metadata.file_format_version().starts_with(['1', '2']));
+        Ok(Self { footer: message(file, metadata, start, length)?, is_draft })
+    }
+
+    pub fn is_proleptic(&self) -> bool {
+        self.footer.calendar == PROLEPTIC_CALENDAR
     }
 
     pub fn fields(&self, columns: &[NamedColumn]) -> Result<Vec<Field>> {

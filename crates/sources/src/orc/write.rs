@@ -10,7 +10,7 @@ use orc_rust::proto::CompressionKind;
 use prost::Message;
 
 use super::encode::Column;
-use super::messages::{Encoding, Footer, PostScript, Stream, Stripe, StripeFooter};
+use super::messages::{Encoding, Footer, HYBRID_CALENDAR, PostScript, Stream, Stripe, StripeFooter};
 use crate::batches::invalid;
 use crate::format::Writer;
 
@@ -34,8 +34,13 @@ pub(super) struct OrcWriter {
 impl OrcWriter {
     pub fn new(mut file: Box<dyn Write + Send>, fields: &[Field], codec: CompressionKind, zone: Zone) -> Result<Self> {
         let length = MAGIC.len() as u64;
-        let mut footer =
-            Footer { header_length: length, content_length: length, writer: UNKNOWN_WRITER, ..Default::default() };
+        let mut footer = Footer {
+            header_length: length,
+            content_length: length,
+            writer: UNKNOWN_WRITER,
+            calendar: HYBRID_CALENDAR,
+            ..Default::default()
+        };
         let root = Column::new(&DataType::structure(fields.to_vec()).without_length_limits(), &mut footer.types)?;
         file.write_all(MAGIC.as_bytes())?;
         Ok(Self { file, codec, zone, root, held_rows: 0, footer })
@@ -82,7 +87,10 @@ impl Writer for OrcWriter {
         if rows == 0 {
             return Ok(());
         }
-        let (mut columns, mut footer) = (Vec::new(), StripeFooter { zone: "UTC".into(), ..Default::default() });
+        let (mut columns, mut footer) = (
+            Vec::new(),
+            StripeFooter { zone: super::clocks::stored_name(&self.zone).unwrap_or("UTC").into(), ..Default::default() },
+        );
         self.root.take_streams(&mut columns);
         for (column, streams) in (0..).zip(columns) {
             footer.encodings.push(Encoding::default());

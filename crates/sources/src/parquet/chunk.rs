@@ -1,11 +1,10 @@
 //! Reads a file through a window, so that a column's small pages do not each cost a system call.
 
-use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
+use firesteel_storage::OpenFile;
 use parking_lot::Mutex;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::reader::{ChunkReader, Length};
@@ -15,13 +14,13 @@ const WINDOW_BYTES: u64 = 256 << 10;
 /// The bytes of a file up to `end`.
 #[derive(Clone)]
 pub(super) struct Windowed {
-    file: Arc<File>,
+    file: OpenFile,
     end: u64,
     window: Arc<Mutex<(u64, Bytes)>>,
 }
 
 impl Windowed {
-    pub fn new(file: &Arc<File>, end: u64) -> Self {
+    pub fn new(file: &OpenFile, end: u64) -> Self {
         Self { file: file.clone(), end, window: Arc::default() }
     }
 
@@ -31,9 +30,8 @@ impl Windowed {
         if start < *offset || start + least as u64 > *offset + window.len() as u64 {
             let rest = self.end.checked_sub(start).filter(|rest| *rest >= least as u64);
             let rest = rest.ok_or_else(|| ParquetError::EOF("A page lies past the end of its column.".into()))?;
-            let mut bytes = vec![0; rest.min(WINDOW_BYTES.max(least as u64 + 1024)) as usize];
-            self.file.read_exact_at(&mut bytes, start)?;
-            (*offset, *window) = (start, bytes.into());
+            let bytes = self.file.read(start..start + rest.min(WINDOW_BYTES.max(least as u64 + 1024)));
+            (*offset, *window) = (start, bytes.map_err(|cause| ParquetError::General(cause.message().into()))?);
         }
         Ok(window.slice((start - *offset) as usize..))
     }

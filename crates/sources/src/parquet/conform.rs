@@ -6,6 +6,19 @@ use firesteel_expr::decimal::digits_of;
 use firesteel_types::arrow::{import, import_field, list_array, map_array, struct_array};
 use firesteel_types::{DataType, Field, Result, bail};
 
+use crate::batches::place_of;
+
+/// A field with a number under this key of its metadata is found by that id, in files that have ids.
+pub const FIELD_ID_KEY: &str = "firesteel.field.id";
+
+/// Nothing unless ids decide.
+pub(super) fn place_by_id(stored: &arrow::datatypes::Fields, wanted: &Field) -> Option<Option<usize>> {
+    let metadata = wanted.metadata.as_ref().filter(|metadata| metadata.contains(FIELD_ID_KEY))?;
+    let id = serde_json::from_str::<serde_json::Value>(metadata).ok()?.get(FIELD_ID_KEY)?.to_string();
+    let mut ids = stored.iter().map(|field| field.metadata().get(parquet::arrow::PARQUET_FIELD_ID_META_KEY));
+    ids.clone().any(|id| id.is_some()).then(|| ids.position(|known| known == Some(&id)))
+}
+
 /// Whether values stored as one type can be read as the other with no loss.
 fn is_readable(found: &DataType, wanted: &DataType) -> bool {
     use DataType::*;
@@ -27,25 +40,24 @@ fn is_readable(found: &DataType, wanted: &DataType) -> bool {
 /// The inside form of what Arrow decoded. A struct's fields match by name, and one that is missing is null.
 pub(crate) fn conform(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef> {
     let nulls = array.nulls().cloned();
-    let field = |name: &str, data_type: &DataType| {
-        let (fields, columns) = (array.as_struct().fields(), array.as_struct().columns());
-        let place = fields
-            .find(name)
-            .map(|(place, _)| place)
-            .or_else(|| fields.iter().position(|field| field.name().eq_ignore_ascii_case(name)));
+    let field = |wanted: &Field| {
+        let (fields, columns, data_type) = (array.as_struct().fields(), array.as_struct().columns(), &wanted.data_type);
+        let by_name = || place_of(fields.iter().map(|field| field.name().as_str()), &wanted.name, false);
+        let place = place_by_id(fields, wanted).unwrap_or_else(by_name);
         place.map_or_else(
             || Ok(new_null_array(&data_type.to_arrow(), array.len())),
             |place| conform(&columns[place], data_type, column),
         )
     };
     match (array.data_type(), wanted) {
-        (ArrowType::Struct(_), DataType::Struct(fields)) => struct_array(
-            fields.iter().map(|wanted| field(&wanted.name, &wanted.data_type)).collect::<Result<_>>()?,
-            nulls,
-            array.len(),
-        ),
+        (ArrowType::Struct(_), DataType::Struct(fields)) => {
+            struct_array(fields.iter().map(field).collect::<Result<_>>()?, nulls, array.len())
+        }
         (ArrowType::Struct(fields), DataType::Variant) if fields.len() == 2 => struct_array(
-            vec![field("value", &DataType::Binary)?, field("metadata", &DataType::Binary)?],
+            vec![
+                field(&Field::new("value", DataType::Binary, true))?,
+                field(&Field::new("metadata", DataType::Binary, true))?,
+            ],
             nulls,
             array.len(),
         ),

@@ -1,12 +1,11 @@
 //! Parquet footers, read once for each version of a file, with their types as Spark sees them.
 
-use std::fs::File;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType as ArrowType, FieldRef, Schema, TimeUnit};
 use firesteel_operators::Bounds;
 use firesteel_types::arrow::import_field;
-use firesteel_types::{DataType, Field, Result, Value, error};
+use firesteel_types::{DataType, Field, Result, Value, Zone, error};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -14,7 +13,11 @@ use parquet::basic::Type as Physical;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
 
+use super::Parquet;
+use super::chunk::Windowed;
+use super::conform::place_by_id;
 use crate::batches::map_leaves;
+use crate::calendars::{FIRST_AGREED_MICROS, FIRST_GREGORIAN_DAY, LEGACY_KEY, Rebase, VERSION_KEY, ZONE_KEY};
 use crate::listing::DataFile;
 
 pub(super) const SPARK_SCHEMA_KEY: &str = "org.apache.spark.sql.parquet.row.metadata";
@@ -56,13 +59,18 @@ impl Footer {
         if let Some(known) = CACHE.lock().footers.get(file) {
             return Ok(known.clone());
         }
-        let footer = Arc::new(Self::read(&File::open(&file.path)?).map_err(|cause| {
-            let path = file.path.display();
-            error!(
-                Execution,
-                "FAILED_READ_FILE.CANNOT_READ_FILE_FOOTER", "{path} is not a Parquet file, or is damaged: {cause}"
-            )
-        })?);
+        let footer = Arc::new(
+            Self::read(&Windowed::new(&file.open()?.expect_length(file.length)?, file.length)).map_err(|cause| {
+                let path = &file.location;
+                if path.exists().is_ok_and(|exists| !exists) {
+                    return super::invalid(cause);
+                }
+                error!(
+                    Execution,
+                    "FAILED_READ_FILE.CANNOT_READ_FILE_FOOTER", "{path} is not a Parquet file, or is damaged: {cause}"
+                )
+            })?,
+        );
         let mut cache = CACHE.lock();
         if cache.bytes > CACHE_BYTES {
             *cache = Cache::default();
@@ -72,7 +80,7 @@ impl Footer {
         Ok(footer)
     }
 
-    fn read(file: &File) -> parquet::errors::Result<Self> {
+    fn read(file: &Windowed) -> parquet::errors::Result<Self> {
         let plain = ArrowReaderMetadata::load(file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
         let schema = plain.parquet_schema();
         let mut leaves = schema.columns().iter().map(|leaf| leaf.physical_type());
@@ -97,17 +105,50 @@ impl Footer {
 
     /// The schema that Spark stored, or else the one that the file's types give.
     pub fn fields(&self) -> Result<Vec<Field>> {
-        let mut pairs = self.arrow.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-        let stored = pairs
-            .find(|pair| pair.key == SPARK_SCHEMA_KEY)
-            .and_then(|pair| serde_json::from_str(pair.value.as_ref()?).ok());
+        let stored = self.value_of(SPARK_SCHEMA_KEY).and_then(|json| serde_json::from_str(json).ok());
         match stored.and_then(|json| DataType::from_json(&json).ok()) {
             Some(DataType::Struct(fields)) => Ok(fields.to_vec()),
             _ => self.arrow.schema().fields().iter().map(|field| import_field(&without_null_type(field))).collect(),
         }
     }
 
-    pub fn column(&self, name: &str, case_sensitive: bool) -> Option<usize> {
+    fn value_of(&self, key: &str) -> Option<&str> {
+        let pair = self.arrow.metadata().file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?;
+        Some(pair.value.as_deref().unwrap_or_default())
+    }
+
+    /// Those that make up a top-level column in a row group.
+    pub fn chunks(&self, group: usize, column: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
+        let chunks = self.row_groups()[group].columns().iter().enumerate();
+        chunks
+            .filter(move |(leaf, _)| self.arrow.parquet_schema().get_column_root_idx(*leaf) == column)
+            .map(|(_, chunk)| chunk)
+    }
+
+    /// What a column's dates and instants need, and in which zone. Nothing if statistics show that none is old enough.
+    pub fn rebase(&self, group: usize, column: usize, parquet: &Parquet) -> Option<(Rebase, Zone)> {
+        let of_file =
+            |since, key, asked| Rebase::of_file(self.value_of(VERSION_KEY), since, self.value_of(key).is_some(), asked);
+        let plain = of_file("3.0.0", LEGACY_KEY, parquet.rebase);
+        let int96 = of_file("3.1.0", "org.apache.spark.legacyINT96", parquet.int96_rebase);
+        plain.or(int96)?;
+        let rebase = self.chunks(group, column).find_map(|chunk| match (chunk.column_type(), chunk.statistics()) {
+            (Physical::INT96, _) => int96,
+            (_, Some(Statistics::Int32(days))) if days.min_opt() >= Some(&FIRST_GREGORIAN_DAY) => None,
+            // That of milliseconds, so that it holds in any unit.
+            (_, Some(Statistics::Int64(times))) if times.min_opt() >= Some(&(FIRST_AGREED_MICROS / 1000)) => None,
+            (Physical::INT32 | Physical::INT64, _) => plain,
+            _ => None,
+        })?;
+        let zone = self.value_of(ZONE_KEY).and_then(|name| Zone::parse(name).ok());
+        Some((rebase, zone.unwrap_or_else(|| parquet.zone.clone())))
+    }
+
+    pub fn column(&self, field: &Field, case_sensitive: bool) -> Option<usize> {
+        if let Some(found) = place_by_id(self.arrow.schema().fields(), field) {
+            return found;
+        }
+        let name = &*field.name;
         let index = *self.by_name.get(name).or_else(|| self.by_name.get(&name.to_lowercase()))?;
         (!case_sensitive || self.arrow.schema().field(index).name() == name).then_some(index)
     }

@@ -14,21 +14,28 @@ use std::sync::Arc;
 
 use firesteel_functions_structured::Options;
 use firesteel_operators::{Bounds, Reader};
-use firesteel_types::{DataType, Error, Field, Result, Settings, error, unsupported};
+use firesteel_types::{DataType, Error, Field, Result, Settings, Zone, error, unsupported};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 
-use crate::format::{Format, Piece, Writer, in_parallel};
+use crate::calendars::Rebase;
+use crate::format::{Format, Piece, Writer, in_parallel, threads_for};
 use crate::listing::DataFile;
+pub use conform::FIELD_ID_KEY;
 pub(crate) use conform::{conform, merge_fields};
 use footer::Footer;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Parquet {
     merge_schemas: bool,
     case_sensitive: bool,
     codec: String,
+    /// For files that do not name their calendar.
+    rebase: Option<Rebase>,
+    int96_rebase: Option<Rebase>,
+    write_rebase: Option<Rebase>,
+    zone: Zone,
 }
 
 fn invalid(cause: ParquetError) -> Error {
@@ -37,12 +44,10 @@ fn invalid(cause: ParquetError) -> Error {
 
 impl Parquet {
     pub fn new(options: &Options, settings: &Settings) -> Result<Self> {
-        if let Some(name) = ["datetimeRebaseMode", "int96RebaseMode"]
-            .iter()
-            .find(|name| options.get(name).is_some_and(|mode| mode.eq_ignore_ascii_case("legacy")))
-        {
-            return Err(unsupported!("`{name}` LEGACY"));
-        }
+        let asked = |name: &str, when: &str, legacy| {
+            let option = if legacy == Rebase::FromHybrid { name } else { &format!("{name}{when}") };
+            Rebase::asked(options, option, settings, &format!("spark.sql.parquet.{name}{when}"), legacy)
+        };
         if let Some(name) = ["binaryAsString", "fieldId.read.enabled"]
             .iter()
             .find(|name| settings.flag(&format!("spark.sql.parquet.{name}")))
@@ -59,6 +64,10 @@ impl Parquet {
                 .unwrap_or_else(|| settings.flag("spark.sql.parquet.mergeSchema")),
             case_sensitive: settings.case_sensitive,
             codec: codec.unwrap_or("snappy").to_lowercase(),
+            rebase: asked("datetimeRebaseMode", "InRead", Rebase::FromHybrid)?,
+            int96_rebase: asked("int96RebaseMode", "InRead", Rebase::FromHybrid)?,
+            write_rebase: asked("datetimeRebaseMode", "InWrite", Rebase::ToHybrid)?,
+            zone: settings.zone.clone(),
         })
     }
 
@@ -96,7 +105,8 @@ impl Format for Parquet {
     fn infer(&self, files: &[DataFile], cores: usize) -> Result<Option<Vec<Field>>> {
         let read: Vec<_> =
             files.iter().filter(|file| file.length > 0).take(if self.merge_schemas { usize::MAX } else { 1 }).collect();
-        let mut schemas = in_parallel(&read, cores, |file| Footer::of(file)?.fields())?.into_iter();
+        let mut schemas =
+            in_parallel(&read, threads_for(files.iter(), cores), |file| Footer::of(file)?.fields())?.into_iter();
         schemas
             .next()
             .map(|first| schemas.try_fold(first, |known, more| conform::merge_fields(known, &more)))
@@ -112,36 +122,35 @@ impl Format for Parquet {
             let start = group.columns().first().map_or(0, |first| first.byte_range().0);
             (start + group.compressed_size() as u64 / 2).min(file.length - 1)
         };
-        let footer = Footer::of(file)?;
-        let inside =
-            (0..).zip(footer.row_groups()).filter(|(_, group)| group.num_rows() > 0 && bytes.contains(&middle(group)));
-        Ok(inside.map(|(index, group)| Piece { range: index..index + 1, rows: group.num_rows() as usize }).collect())
+        let (footer, mut end) = (Footer::of(file)?, 0);
+        let pieces = (0..).zip(footer.row_groups()).filter_map(|(index, group)| {
+            let piece = Piece { range: index..index + 1, rows: group.num_rows() as usize, first_row: end };
+            end += group.num_rows() as u64;
+            (piece.rows > 0 && bytes.contains(&middle(group))).then_some(piece)
+        });
+        Ok(pieces.collect())
     }
 
     fn bounds(&self, file: &DataFile, piece: &Piece, field: &Field) -> Option<Bounds> {
-        let footer = Footer::of(file).ok()?;
-        let leaf = footer.verbatim_leaf(footer.column(&field.name, self.case_sensitive)?, &field.data_type)?;
-        footer::bounds_of(footer.row_groups().get(piece.range.start as usize)?.column(leaf), &field.data_type)
+        let (footer, group) = (Footer::of(file).ok()?, piece.range.start as usize);
+        let column = footer.column(field, self.case_sensitive)?;
+        let chunk = footer.row_groups().get(group)?.column(footer.verbatim_leaf(column, &field.data_type)?);
+        let is_rebased = matches!(field.data_type, DataType::Date | DataType::Timestamp)
+            && footer.rebase(group, column, self).is_some();
+        footer::bounds_of(chunk, &field.data_type).filter(|_| !is_rebased)
     }
 
-    fn reader(&self, file: &DataFile, piece: &Piece, fields: &Arc<[Field]>, _: &[usize]) -> Result<Box<dyn Reader>> {
-        let opened = std::fs::File::open(&file.path)?;
-        let found = opened.metadata()?;
-        if found.len() != file.length {
-            return Err(error!(
-                Execution,
-                "IO_ERROR", "It has changed since it was listed. Read it again, or run REFRESH TABLE."
-            ));
-        }
-        let source = read::RowGroupReader {
-            file: Arc::new(opened),
-            length: file.length,
-            footer: Footer::of(&DataFile { modified: found.modified()?, ..file.clone() })?,
-            group: piece.range.start as usize,
-            fields: fields.clone(),
-            case_sensitive: self.case_sensitive,
-        };
-        Ok(Box::new(source.start()))
+    fn reader(
+        &self,
+        file: &DataFile,
+        piece: &Piece,
+        fields: &Arc<[Field]>,
+        wanted: &[usize],
+    ) -> Result<Box<dyn Reader>> {
+        let file = file.open()?.expect_length(file.length)?;
+        let (footer, group) = (Footer::of(file.entry())?, piece.range.start as usize);
+        let source = read::RowGroupReader { file, footer, group, fields: fields.clone(), parquet: self.clone() };
+        Ok(Box::new(source.start(wanted)))
     }
 
     fn suffix(&self) -> Result<String> {
@@ -149,6 +158,6 @@ impl Format for Parquet {
     }
 
     fn writer(&self, file: Box<dyn Write + Send>, fields: &[Field]) -> Result<Box<dyn Writer>> {
-        Ok(Box::new(write::ParquetWriter::new(file, fields, self.compression()?.0)?))
+        Ok(Box::new(write::ParquetWriter::new(file, fields, self)?))
     }
 }

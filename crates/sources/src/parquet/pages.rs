@@ -36,8 +36,7 @@ pub(super) struct PagedColumn {
 impl PagedColumn {
     /// Nothing for a column that is stored in some other way.
     pub fn new(
-        file: &Arc<std::fs::File>,
-        length: u64,
+        file: &firesteel_storage::OpenFile,
         chunk: &ColumnChunkMetaData,
         rows: usize,
         data_type: ArrowType,
@@ -64,9 +63,13 @@ impl PagedColumn {
             return Ok(None);
         }
         let (start, bytes) = chunk.byte_range();
-        let pages =
-            SerializedPageReader::new(Arc::new(Windowed::new(file, length.min(start + bytes))), chunk, rows, None)
-                .map_err(invalid)?;
+        let pages = SerializedPageReader::new(
+            Arc::new(Windowed::new(file, file.entry().length.min(start + bytes))),
+            chunk,
+            rows,
+            None,
+        )
+        .map_err(invalid)?;
         let page = Stored::Plain(arrow::array::new_empty_array(&data_type));
         Ok(Some(Self { pages, stored, data_type, optional, dictionary: None, page, rows: 0..0 }))
     }

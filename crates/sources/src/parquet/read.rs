@@ -1,11 +1,11 @@
 //! Reads one row group. Each column is opened when it is first asked for, by our decoder or else by Arrow's.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use arrow::array::new_null_array;
 use firesteel_operators::{BATCH_ROWS, Reader, Stored};
-use firesteel_types::{Field, Result};
+use firesteel_storage::OpenFile;
+use firesteel_types::{DataType, Field, Result, Zone};
 use foldhash::HashMap;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
@@ -14,23 +14,23 @@ use super::chunk::Windowed;
 use super::conform::conform;
 use super::footer::Footer;
 use super::hybrid::truncated;
-use super::invalid;
 use super::pages::PagedColumn;
+use super::{Parquet, invalid};
+use crate::calendars::Rebase;
 
 enum Column {
     Missing,
     Paged(Box<PagedColumn>),
     /// With the number of batches that it has given.
-    General(ParquetRecordBatchReader, usize),
+    General(ParquetRecordBatchReader, usize, Option<(Rebase, Zone)>),
 }
 
 pub(super) struct RowGroupReader {
-    pub file: Arc<File>,
-    pub length: u64,
+    pub file: OpenFile,
     pub footer: Arc<Footer>,
     pub group: usize,
     pub fields: Arc<[Field]>,
-    pub case_sensitive: bool,
+    pub parquet: Parquet,
 }
 
 pub(super) struct Reading {
@@ -40,7 +40,16 @@ pub(super) struct Reading {
 }
 
 impl RowGroupReader {
-    pub fn start(self) -> Reading {
+    pub fn start(self, wanted: &[usize]) -> Reading {
+        if self.file.is_remote() {
+            let columns =
+                wanted.iter().filter_map(|field| self.footer.column(&self.fields[*field], self.parquet.case_sensitive));
+            for (start, bytes) in
+                columns.flat_map(|column| self.footer.chunks(self.group, column)).map(|it| it.byte_range())
+            {
+                self.file.prefetch(start..start + bytes);
+            }
+        }
         Reading { source: self, columns: HashMap::default(), batch: 0..0 }
     }
 
@@ -49,16 +58,18 @@ impl RowGroupReader {
     }
 
     fn open(&self, field: &Field) -> Result<Column> {
-        let Some(column) = self.footer.column(&field.name, self.case_sensitive) else { return Ok(Column::Missing) };
-        if let Some(leaf) = self.footer.verbatim_leaf(column, &field.data_type)
+        let Some(column) = self.footer.column(field, self.parquet.case_sensitive) else { return Ok(Column::Missing) };
+        let has_dates = field.data_type.contains(&|part| matches!(part, DataType::Date | DataType::Timestamp));
+        let rebase = has_dates.then(|| self.footer.rebase(self.group, column, &self.parquet)).flatten();
+        if rebase.is_none()
+            && let Some(leaf) = self.footer.verbatim_leaf(column, &field.data_type)
             && let chunk = self.footer.row_groups()[self.group].column(leaf)
-            && let Some(paged) =
-                PagedColumn::new(&self.file, self.length, chunk, self.rows(), field.data_type.to_arrow())?
+            && let Some(paged) = PagedColumn::new(&self.file, chunk, self.rows(), field.data_type.to_arrow())?
         {
             return Ok(Column::Paged(Box::new(paged)));
         }
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            Windowed::new(&self.file, self.length),
+            Windowed::new(&self.file, self.file.entry().length),
             self.footer.arrow.clone(),
         );
         let only = ProjectionMask::roots(self.footer.arrow.parquet_schema(), [column]);
@@ -70,6 +81,7 @@ impl RowGroupReader {
                 .build()
                 .map_err(invalid)?,
             0,
+            rebase,
         ))
     }
 }
@@ -93,11 +105,15 @@ impl Reader for Reading {
         match column {
             Column::Missing => Ok(Stored::Plain(new_null_array(&field.data_type.to_arrow(), self.batch.len()))),
             Column::Paged(paged) => paged.read(self.batch.start, self.batch.len()),
-            Column::General(batches, given) => {
+            Column::General(batches, given, rebase) => {
                 let wanted = self.batch.start / BATCH_ROWS;
                 let batch = batches.nth(wanted - std::mem::replace(given, wanted + 1)).transpose()?;
                 let batch = batch.filter(|batch| batch.num_rows() == self.batch.len()).ok_or_else(truncated)?;
-                conform(batch.column(0), &field.data_type, &field.name).map(Stored::Plain)
+                let values = conform(batch.column(0), &field.data_type, &field.name)?;
+                match rebase {
+                    Some((rebase, zone)) => rebase.apply(&values, &field.data_type, zone).map(Stored::Plain),
+                    None => Ok(Stored::Plain(values)),
+                }
             }
         }
     }

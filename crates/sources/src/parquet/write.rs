@@ -6,18 +6,18 @@ use std::sync::Arc;
 use arrow::array::{ArrayData, ArrayRef, RecordBatch, make_array};
 use arrow::datatypes::{DataType as ArrowType, FieldRef, IntervalUnit, Schema, SchemaRef};
 use firesteel_functions_aggregate::{compact, footprint};
-use firesteel_operators::KeyTable;
+use firesteel_operators::{Bounds, KeyTable};
 use firesteel_types::arrow::{batch_of, export, export_schema};
-use firesteel_types::{DataType, Field, Result};
+use firesteel_types::{DataType, Field, Result, Zone};
 use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
-use parquet::basic::Compression;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::ColumnPath;
 
-use super::footer::SPARK_SCHEMA_KEY;
-use super::invalid;
-use crate::format::Writer;
+use super::footer::{SPARK_SCHEMA_KEY, bounds_of};
+use super::{Parquet, invalid};
+use crate::calendars::{LEGACY_KEY, Rebase, VERSION_KEY, ZONE_KEY};
+use crate::format::{ColumnSummary, Writer};
 
 /// Small enough for readers to share a file among cores.
 const ROW_GROUP_ROWS: usize = 1 << 19;
@@ -30,6 +30,9 @@ pub(super) struct ParquetWriter {
     writer: Option<ArrowWriter<Box<dyn Write + Send>>>,
     outside: SchemaRef,
     stored: SchemaRef,
+    types: Vec<DataType>,
+    rebase: Option<Rebase>,
+    zone: Zone,
 }
 
 /// Spark stores its intervals as plain integers.
@@ -60,7 +63,7 @@ fn relabel(data: ArrayData, data_type: &ArrowType) -> Result<ArrayData> {
 }
 
 impl ParquetWriter {
-    pub fn new(file: Box<dyn Write + Send>, fields: &[Field], compression: Compression) -> Result<Self> {
+    pub fn new(file: Box<dyn Write + Send>, fields: &[Field], parquet: &Parquet) -> Result<Self> {
         let relaxed: Vec<Field> = fields
             .iter()
             .map(|field| Field { data_type: field.data_type.as_nullable(), nullable: true, ..field.clone() })
@@ -72,19 +75,27 @@ impl ParquetWriter {
         let outside =
             Arc::new(Schema::new(export_schema(&relaxed, "UTC").fields().iter().map(as_view).collect::<Vec<_>>()));
         let stored = Arc::new(Schema::new(outside.fields().iter().map(storable).collect::<Vec<_>>()));
-        let metadata = vec![
+        let mut metadata = vec![
             KeyValue::new(SPARK_SCHEMA_KEY.into(), DataType::structure(relaxed).to_json().to_string()),
             // Tells Spark that dates are in the proleptic Gregorian calendar.
-            KeyValue::new("org.apache.spark.version".into(), "4.3.0".to_string()),
+            KeyValue::new(VERSION_KEY.into(), "4.3.0".to_string()),
         ];
+        let (rebase, zone) = (parquet.write_rebase, parquet.zone.clone());
+        if rebase == Some(Rebase::ToHybrid) {
+            metadata.extend(
+                [(LEGACY_KEY, ""), (ZONE_KEY, zone.name())]
+                    .map(|(key, value)| KeyValue::new(key.into(), value.to_owned())),
+            );
+        }
         let properties = WriterProperties::builder()
-            .set_compression(compression)
+            .set_compression(parquet.compression()?.0)
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
             .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_write_batch_size(4096)
             .set_key_value_metadata(Some(metadata));
-        Ok(Self { waiting: Some((file, properties, Vec::new())), writer: None, outside, stored })
+        let types = fields.iter().map(|field| field.data_type.clone()).collect();
+        Ok(Self { waiting: Some((file, properties, Vec::new())), writer: None, outside, stored, types, rebase, zone })
     }
 
     fn start(&mut self) -> Result<()> {
@@ -130,7 +141,8 @@ impl Writer for ParquetWriter {
             };
         }
         let column = |(index, column): (usize, &ArrayRef)| {
-            let outside = export(column, self.outside.field(index).data_type())?;
+            let rebased = self.rebase.map(|rebase| rebase.apply(column, &self.types[index], &self.zone)).transpose()?;
+            let outside = export(rebased.as_ref().unwrap_or(column), self.outside.field(index).data_type())?;
             Ok(make_array(relabel(outside.to_data(), self.stored.field(index).data_type())?))
         };
         let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
@@ -146,6 +158,24 @@ impl Writer for ParquetWriter {
     fn flush(&mut self) -> Result<()> {
         self.start()?;
         self.writer.iter_mut().try_for_each(ArrowWriter::flush).map_err(invalid)
+    }
+
+    fn summaries(&mut self) -> Result<Vec<ColumnSummary>> {
+        self.flush()?;
+        let groups =
+            self.writer.as_ref().filter(|_| self.rebase.is_none()).map_or(&[][..], ArrowWriter::flushed_row_groups);
+        let summary = |(field, data_type): (&FieldRef, &DataType)| {
+            let is_own = |leaf: &parquet::schema::types::ColumnDescPtr| leaf.path().parts() == [field.name().as_str()];
+            let leaf = groups.first()?.schema_descr().columns().iter().position(is_own)?;
+            let chunks = groups.iter().map(|group| group.column(leaf));
+            let wider = |a: Bounds, b: Bounds| Bounds { least: a.least.min(b.least), most: a.most.max(b.most) };
+            let bounds: Option<Vec<_>> = chunks.clone().map(|chunk| bounds_of(chunk, data_type)).collect();
+            Some(ColumnSummary {
+                nulls: chunks.map(|chunk| chunk.statistics()?.null_count_opt()).sum(),
+                bounds: bounds.and_then(|bounds| bounds.into_iter().reduce(wider)),
+            })
+        };
+        Ok(self.stored.fields().iter().zip(&self.types).map(summary).map(Option::unwrap_or_default).collect())
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {

@@ -1,28 +1,32 @@
 //! The compression and character encoding of a text file.
 
 use std::io::{Read, Result as Io, Write};
-use std::path::Path;
 
 use encoding_rs::{Decoder, Encoding};
 use firesteel_types::{Result, bail, unsupported};
 
+use super::framed::{FramedReader, FramedWriter};
+use crate::listing::DataFile;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Codec {
+pub(crate) enum Codec {
     None,
     Gzip,
     Deflate,
     Bzip2,
     Zstd,
+    Snappy,
+    Lz4,
 }
 
 /// A stream that must be told where it ends.
-pub(super) trait Sink: Write + Send {
+pub(crate) trait Sink: Write + Send {
     fn finish(self: Box<Self>) -> Io<()>;
 }
 
-type File = Box<dyn Write + Send>;
+type File<'a> = Box<dyn Write + Send + 'a>;
 
-impl Sink for File {
+impl Sink for File<'_> {
     fn finish(mut self: Box<Self>) -> Io<()> {
         self.flush()
     }
@@ -39,10 +43,10 @@ macro_rules! sinks {
 }
 
 sinks!(
-    flate2::write::GzEncoder<File>,
-    flate2::write::ZlibEncoder<File>,
-    bzip2::write::BzEncoder<File>,
-    zstd::Encoder<'static, File>
+    flate2::write::GzEncoder<File<'_>>,
+    flate2::write::ZlibEncoder<File<'_>>,
+    bzip2::write::BzEncoder<File<'_>>,
+    zstd::Encoder<'static, File<'_>>
 );
 
 impl Codec {
@@ -54,28 +58,30 @@ impl Codec {
             "deflate" | "default" => Self::Deflate,
             "bzip2" => Self::Bzip2,
             "zstd" | "zstandard" => Self::Zstd,
-            "snappy" | "lz4" => return Err(unsupported!("text files compressed with Hadoop's {lower}")),
+            "snappy" => Self::Snappy,
+            "lz4" => Self::Lz4,
             _ => bail!(
                 IllegalArgument,
                 "CODEC_NOT_AVAILABLE.WITH_AVAILABLE_CODECS_SUGGESTION",
-                "There is no codec `{name}`. Text files take none, gzip, deflate, bzip2 and zstd."
+                "There is no codec `{name}`. Text files take none, gzip, deflate, bzip2, zstd, snappy and lz4."
             ),
         })
     }
 
-    pub fn of_file(path: &Path) -> Result<Self> {
-        Ok(match path.extension().and_then(|extension| extension.to_str()).unwrap_or_default() {
+    pub fn of_file(file: &DataFile) -> Self {
+        match file.location.path().extension().and_then(|extension| extension.to_str()).unwrap_or_default() {
             "gz" | "gzip" => Self::Gzip,
             "deflate" => Self::Deflate,
             "bz2" => Self::Bzip2,
             "zst" | "zstd" => Self::Zstd,
-            other @ ("snappy" | "lz4") => return Self::named(other),
+            "snappy" => Self::Snappy,
+            "lz4" => Self::Lz4,
             _ => Self::None,
-        })
+        }
     }
 
     pub fn extension(self) -> &'static str {
-        ["", ".gz", ".deflate", ".bz2", ".zst"][self as usize]
+        ["", ".gz", ".deflate", ".bz2", ".zst", ".snappy", ".lz4"][self as usize]
     }
 
     pub fn decompress(self, file: impl Read + Send + 'static) -> Result<Box<dyn Read + Send>> {
@@ -85,16 +91,26 @@ impl Codec {
             Self::Deflate => Box::new(flate2::read::ZlibDecoder::new(file)),
             Self::Bzip2 => Box::new(bzip2::read::MultiBzDecoder::new(file)),
             Self::Zstd => Box::new(zstd::Decoder::new(file)?),
+            Self::Snappy | Self::Lz4 => Box::new(FramedReader::new(Box::new(file), self)),
         })
     }
 
-    pub fn compress(self, file: File) -> Result<Box<dyn Sink>> {
+    pub fn compressed(self, bytes: &[u8]) -> Result<Vec<u8>> {
+        let mut out = Vec::new();
+        let mut sink = self.compress(Box::new(&mut out))?;
+        sink.write_all(bytes)?;
+        sink.finish()?;
+        Ok(out)
+    }
+
+    pub fn compress<'a>(self, file: File<'a>) -> Result<Box<dyn Sink + 'a>> {
         Ok(match self {
             Self::None => Box::new(file),
             Self::Gzip => Box::new(flate2::write::GzEncoder::new(file, Default::default())),
             Self::Deflate => Box::new(flate2::write::ZlibEncoder::new(file, Default::default())),
             Self::Bzip2 => Box::new(bzip2::write::BzEncoder::new(file, Default::default())),
             Self::Zstd => Box::new(zstd::Encoder::new(file, 0)?),
+            Self::Snappy | Self::Lz4 => Box::new(FramedWriter::new(file, self)),
         })
     }
 }

@@ -1,11 +1,10 @@
 //! Reads a text file in blocks of whole lines. A piece owns the lines that start within its bytes.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
+use firesteel_storage::OpenFile;
 use firesteel_types::{Result, bail};
 use memchr::{memchr, memchr2_iter, memmem, memrchr};
 
@@ -62,11 +61,10 @@ impl Separator {
     }
 
     /// Where the first line starts that does so at or after `offset`.
-    fn line_start(&self, file: &File, offset: u64, length: u64) -> Result<u64> {
-        let (mut window, mut from) = ([0; 4096], offset.saturating_sub(1));
+    fn line_start(&self, file: &OpenFile, offset: u64, length: u64) -> Result<u64> {
+        let mut from = offset.saturating_sub(1);
         while offset > 0 && offset < length && from + 1 < length {
-            let bytes = &mut window[..(length - from).min(4096) as usize];
-            file.read_exact_at(bytes, from)?;
+            let bytes = file.read(from..length.min(from + 4096))?;
             let searched = &bytes[..bytes.len() - 1];
             let end = match self {
                 Self::Given(separator) => memchr(separator[0], searched),
@@ -83,6 +81,8 @@ impl Separator {
 
 pub(super) struct Blocks {
     bytes: Box<dyn Read + Send>,
+    /// Less for a small file, of which there may be many.
+    block_bytes: usize,
     separator: Separator,
     /// The start of a line whose end is yet to be read.
     rest: Vec<u8>,
@@ -91,20 +91,21 @@ pub(super) struct Blocks {
 
 impl Blocks {
     pub fn open(file: &DataFile, range: &Range<u64>, separator: &Separator, charset: Charset) -> Result<Self> {
-        let mut opened = File::open(&file.path)?;
+        let opened = file.open()?;
         let (start, end) = (
             separator.line_start(&opened, range.start, file.length)?,
             separator.line_start(&opened, range.end, file.length)?,
         );
-        opened.seek(SeekFrom::Start(start))?;
-        let bytes = charset.to_utf8(Codec::of_file(&file.path)?.decompress(opened.take(end - start))?);
-        Ok(Self { bytes, separator: separator.clone(), rest: Vec::new(), at_file_start: range.start == 0 })
+        let codec = Codec::of_file(file);
+        let bytes = charset.to_utf8(codec.decompress(opened.stream(start..end))?);
+        let block_bytes = BLOCK_BYTES.min(if codec == Codec::None { (end - start) as usize + 1 } else { usize::MAX });
+        Ok(Self { bytes, block_bytes, separator: separator.clone(), rest: Vec::new(), at_file_start: range.start == 0 })
     }
 
     pub fn next(&mut self) -> Result<Option<Bytes>> {
         let mut block = std::mem::take(&mut self.rest);
         loop {
-            let (filled, wanted) = (block.len(), block.len().max(BLOCK_BYTES));
+            let (filled, wanted) = (block.len(), block.len().max(self.block_bytes));
             block.resize(filled + wanted, 0);
             let read = fill(&mut self.bytes, &mut block[filled..])?;
             block.truncate(filled + read);

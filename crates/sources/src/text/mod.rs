@@ -1,7 +1,10 @@
 //! Formats that are lines of text: plain text, CSV, JSON and XML. This module cuts files into blocks of whole lines,
 //! and a [`Dialect`] says what the lines mean.
 
+mod advice;
 mod codec;
+mod framed;
+mod hive;
 mod lines;
 mod plain;
 mod records;
@@ -19,7 +22,9 @@ use firesteel_types::{DataType, Field, Result, Settings, bail};
 
 use crate::format::{Format, Piece, Writer};
 use crate::listing::DataFile;
-use codec::{Charset, Codec, Sink};
+pub(crate) use codec::Codec;
+use codec::{Charset, Sink};
+pub use hive::HIVE_TEXT;
 use lines::{Blocks, Separator};
 use records::Records;
 
@@ -49,7 +54,6 @@ trait Dialect: Debug + Send + Sync {
     }
 }
 
-#[derive(Debug)]
 pub(crate) struct TextFormat {
     name: &'static str,
     dialect: Box<dyn Dialect>,
@@ -59,12 +63,14 @@ pub(crate) struct TextFormat {
     charset: Charset,
     compression: Option<String>,
     corrupt_column: Option<String>,
+    options: Options,
 }
 
 impl TextFormat {
     pub fn new(name: &'static str, options: &Options, settings: &Settings) -> Result<Self> {
         let (dialect, whole): (Box<dyn Dialect>, _) = match name {
             "text" => (Box::new(plain::Plain), "wholetext"),
+            HIVE_TEXT => (Box::new(hive::HiveText::new(options, settings)?), "wholetext"),
             "json" => (
                 Box::new(Records { codec: Arc::new(Json::new(options, settings)?), nests: true, checks_header: false }),
                 "multiLine",
@@ -99,6 +105,7 @@ impl TextFormat {
             name,
             dialect,
             separator,
+            options: options.clone(),
             corrupt_column: corrupt_column.filter(|_| name != "text").map(str::to_owned),
             line_end: line_end.unwrap_or("\n").into(),
             charset: charset.map_or(Ok(Charset::Utf8), Charset::named)?,
@@ -128,6 +135,10 @@ impl Format for TextFormat {
         self.dialect.infer(self, files, cores)
     }
 
+    fn advice(&self, file: &DataFile) -> Option<String> {
+        advice::for_file(self, file)
+    }
+
     fn check_scan(&self, wanted: &[&Field]) -> Result<()> {
         match wanted {
             [only] if Some(&*only.name) == self.corrupt_column.as_deref() => bail!(
@@ -144,18 +155,18 @@ impl Format for TextFormat {
     fn is_splittable(&self, file: &DataFile) -> bool {
         self.separator.is_seekable()
             && !matches!(self.charset, Charset::Other(_))
-            && matches!(Codec::of_file(&file.path), Ok(Codec::None))
+            && Codec::of_file(file) == Codec::None
     }
 
     fn pieces(&self, file: &DataFile, bytes: Range<u64>) -> Result<Vec<Piece>> {
         let length = bytes.end - bytes.start;
         let count = if self.is_splittable(file) { length.div_ceil(PIECE_BYTES) } else { 1 };
-        let ratio = if Codec::of_file(&file.path)? == Codec::None { 1 } else { COMPRESSION_RATIO };
+        let ratio = if Codec::of_file(file) == Codec::None { 1 } else { COMPRESSION_RATIO };
         let (edge, rows) = (
             |index| bytes.start + length * index / count,
             (length * ratio).div_ceil(LINE_BYTES * count.max(1)) as usize,
         );
-        Ok((0..count).map(|index| Piece { range: edge(index)..edge(index + 1), rows }).collect())
+        Ok((0..count).map(|index| Piece::new(edge(index)..edge(index + 1), rows)).collect())
     }
 
     fn reader(
@@ -176,7 +187,12 @@ impl Format for TextFormat {
     }
 
     fn suffix(&self) -> Result<String> {
-        Ok(format!(".{}{}", if self.name == "text" { "txt" } else { self.name }, self.codec()?.extension()))
+        let own = match self.name {
+            "text" => ".txt".into(),
+            HIVE_TEXT => String::new(),
+            name => format!(".{name}"),
+        };
+        Ok(own + self.codec()?.extension())
     }
 
     fn writer(&self, file: Box<dyn Write + Send>, fields: &[Field]) -> Result<Box<dyn Writer>> {
