@@ -11,7 +11,7 @@ use firesteel_types::arrow::{array_of, value_at};
 use firesteel_types::{ErrorClass, Result, Value, descend, internal};
 use foldhash::{HashMap, HashSet};
 
-use crate::{Arguments, ColumnId, Expr, Frame, Kernel, Op, Partition, Vector};
+use crate::{Arguments, ColumnId, Expr, Frame, Function, Kernel, Op, Partition, Vector};
 
 /// Expressions over one layout of columns. What they have in common is computed once for each batch.
 #[derive(Debug)]
@@ -146,7 +146,7 @@ impl Frame<'_> {
             Op::Literal(value) => Ok(Vector { array: array_of([value], expr.data_type())?, constant: true }),
             Op::Function(function) => match &function.kernel {
                 Kernel::Rows(kernel) => {
-                    let mut vectors = expr.args().iter().map(|arg| self.evaluate(arg)).collect::<Result<Vec<_>>>()?;
+                    let mut vectors = self.operands(function, expr.args())?;
                     let constant = !function.volatile && vectors.iter().all(|vector| vector.constant);
                     vectors.iter_mut().for_each(|vector| vector.constant &= !constant);
                     let rows = if constant { 1 } else { self.rows() };
@@ -167,6 +167,47 @@ impl Frame<'_> {
             Op::Try => self.null_on_error(&expr.args()[0]).map(Vector::of),
             Op::Lambda(_) => self.evaluate(&expr.args()[0]),
         }
+    }
+
+    /// Spark stops at a strict function's first null operand. That shows only if a later one fails, so all are tried first.
+    fn operands(&self, function: &Function, args: &[Expr]) -> Result<Vec<Vector>> {
+        let eagerly = || args.iter().map(|arg| self.evaluate(arg)).collect();
+        if !function.strict || args.len() < 2 {
+            return eagerly();
+        }
+        if self.sparing {
+            return self.operands_until_null(function, args);
+        }
+        eagerly().or_else(|cause| {
+            if matches!(cause.class(), ErrorClass::Internal | ErrorClass::Execution) {
+                return Err(cause);
+            }
+            let mut all = self.choose(UInt32Array::from_iter_values(0..self.rows() as u32));
+            all.sparing = true;
+            all.operands_until_null(function, args)
+        })
+    }
+
+    /// An operand is null in the rows for which it was spared.
+    fn operands_until_null(&self, function: &Function, args: &[Expr]) -> Result<Vec<Vector>> {
+        let divisor_first = matches!(function.name, "/" | "%" | "div" | "pmod");
+        let (mut open, mut vectors) = (BooleanBuffer::new_set(self.rows()), Vec::new());
+        for position in 0..args.len() {
+            let arg = &args[if divisor_first { args.len() - 1 - position } else { position }];
+            let values = if open.count_set_bits() == self.rows() || arg.as_literal().is_some() {
+                self.evaluate(arg)?
+            } else {
+                let mut whole = Patchwork::new(self.rows());
+                whole.arrays.push(new_null_array(&arg.data_type().to_arrow(), 1));
+                whole.fill(&open, self.choose(indices_of(&open)).evaluate(arg)?, true);
+                whole.finish()?
+            };
+            if let Some(valid) = values.expand(self.rows())?.logical_nulls() {
+                open = &open & valid.inner();
+            }
+            vectors.insert(if divisor_first { 0 } else { position }, values);
+        }
+        Ok(vectors)
     }
 
     /// The values for `needed` rows, and whether the result holds just those rather than all.

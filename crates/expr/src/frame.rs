@@ -53,6 +53,8 @@ pub struct Frame<'a> {
     pub(crate) shared: &'a HashSet<Expr>,
     pub(crate) memo: RefCell<HashMap<Expr, Vector>>,
     pub partition: &'a Partition,
+    /// Set while a failed call is tried again, with each operand evaluated only where the earlier ones are not null.
+    pub(crate) sparing: bool,
 }
 
 impl<'a> Frame<'a> {
@@ -64,7 +66,7 @@ impl<'a> Frame<'a> {
         partition: &'a Partition,
     ) -> Self {
         let source = Rows::Batch { columns, positions };
-        Self { source, rows, gathered: RefCell::default(), shared, memo: RefCell::default(), partition }
+        Self { source, rows, gathered: RefCell::default(), shared, memo: RefCell::default(), partition, sparing: false }
     }
 
     pub fn rows(&self) -> usize {
@@ -80,6 +82,7 @@ impl<'a> Frame<'a> {
             shared: self.shared,
             memo: RefCell::default(),
             partition: self.partition,
+            sparing: self.sparing,
         }
     }
 

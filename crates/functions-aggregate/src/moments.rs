@@ -25,16 +25,26 @@ fn bind_single(
     higher: bool,
     formula: impl Fn(&Single) -> Option<f64> + Send + Sync + 'static,
 ) -> Result<Expr> {
+    let fallback = undefined_result(call);
+    let formula = move |state: &Single| formula(state).or(fallback.filter(|_| state[0] > 0.0));
     let moments = Moments { higher, formula: Arc::new(formula) };
     bound(call, call.args[..1].to_vec(), DataType::Double, moments.aggregate().ordered(true))
 }
 
 fn paired(name: &'static str, doc: &'static str, formula: fn(&Paired) -> Option<f64>) -> Definition {
-    aggregate(name).doc(doc).takes([DOUBLE, DOUBLE]).bind(move |call| bind_paired(&call, Arc::new(formula)))
+    aggregate(name).doc(doc).takes([DOUBLE, DOUBLE]).bind(move |call| {
+        let fallback = undefined_result(&call).filter(|_| !name.starts_with("regr_"));
+        bind_paired(&call, Arc::new(move |state| formula(state).or(fallback.filter(|_| state[0] == 1.0))))
+    })
 }
 
 fn bind_paired(call: &Call, formula: Formula<Paired>) -> Result<Expr> {
     bound(call, call.args[..2].to_vec(), DataType::Double, CoMoments(formula).aggregate().ordered(true))
+}
+
+/// What a statistic gives where it has rows, and would divide by zero.
+fn undefined_result(call: &Call) -> Option<f64> {
+    call.settings.flag("spark.sql.legacy.statisticalAggregate").then_some(f64::NAN)
 }
 
 fn per_freedom(sum: f64, count: f64, lost: f64) -> Option<f64> {

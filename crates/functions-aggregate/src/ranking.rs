@@ -68,6 +68,8 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .takes([NUMERIC, ANY_TIMESTAMP])
             .optional(1)
             .bind(counter_diff),
+        window("null_index").takes([ANY]).bind(|call| Ok(null_index(&call))),
+        window("ewm").takes([DOUBLE, DOUBLE, BOOLEAN]).bind(weighted_mean),
     ]
 }
 
@@ -228,4 +230,37 @@ fn growth((before, started): &(Value, Value), (now, restarted): &(Value, Value))
         (Value::Decimal(before), Value::Decimal(now)) => Value::Decimal(now - before),
         _ => Value::Null,
     })
+}
+
+/// For `pyspark.pandas`: how many nulls in a row end at this one.
+fn null_index(call: &Call) -> Expr {
+    bound(call, call.args.clone(), DataType::Int, (false, None), |args, window| {
+        let (nulls, mut counts) = (args[0].logical_nulls(), Vec::with_capacity(window.rows));
+        for ends in window.partitions.windows(2) {
+            counts.extend((ends[0]..ends[1]).scan(0, |count, row| {
+                *count = if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row as usize)) { *count + 1 } else { 0 };
+                Some(*count)
+            }));
+        }
+        Ok(Arc::new(Int32Array::from(counts)))
+    })
+}
+
+/// For `pyspark.pandas`: the mean of the rows so far, in which each step back weighs `1 - alpha` times as much.
+fn weighted_mean(call: Call) -> Result<Expr> {
+    let (decay, skips_nulls) = (1.0 - call.constant(1)?.as_float().unwrap_or_default(), flag(&call, 2)?);
+    Ok(bound(&call, call.args[..1].to_vec(), DataType::Double, (true, None), move |args, window| {
+        let (values, mut means) = (args[0].as_primitive::<arrow::datatypes::Float64Type>(), Vec::new());
+        for ends in window.partitions.windows(2) {
+            let (mut total, mut weight) = (0.0, 0.0);
+            for value in &values.slice(ends[0] as usize, (ends[1] - ends[0]) as usize) {
+                if value.is_some() || !skips_nulls {
+                    (total, weight) =
+                        (total * decay + value.unwrap_or(0.0), weight * decay + f64::from(value.is_some()));
+                }
+                means.push((weight != 0.0).then(|| total / weight));
+            }
+        }
+        Ok(Arc::new(Float64Array::from(means)))
+    }))
 }

@@ -23,9 +23,9 @@ const DERIVING: &str = "array array_append array_compact array_insert array_join
     concat_ws elt format_string if initcap left lower lpad make_valid_utf8 mask nvl nvl2 overlay repeat right rpad sentences \
     stack substring try_validate_utf8 upper validate_utf8 when";
 /// These read the characters alone.
-const READING: &str = "ascii base64 bit_length crc32 decode encode format_number from_csv from_json get_json_object hex is_valid_utf8 length \
+const READING: &str = "ascii base64 bit_length crc32 decode encode format_number from_csv from_json get_json_object hash hex is_valid_utf8 length \
     levenshtein luhn_check md5 octet_length parse_json sha1 sha2 soundex to_binary to_csv to_date to_json to_number to_pretty_string \
-    to_timestamp try_to_binary try_to_number unbase64 unhex unix_timestamp";
+    to_timestamp try_to_binary try_to_number unbase64 unhex unix_timestamp xxhash64";
 
 fn listed(list: &str, call: &Call) -> bool {
     list.split_whitespace().any(|name| (call.lookup)(name).is_some_and(|definition| definition.name == call.name))

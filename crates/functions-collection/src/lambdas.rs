@@ -99,12 +99,13 @@ fn quantifier(name: &'static str, decisive: bool) -> Definition {
     scalar(name).takes([ARRAY, ANY]).bind(move |mut call| {
         let offered = [element_of(&call, 0)];
         resolve_condition(&mut call, &offered, 1)?;
+        let two_valued = decisive && !call.settings.flag("spark.sql.legacy.followThreeValuedLogicInArrayExists");
         let kernel = over_items(move |lists, results| {
             let results = results.as_boolean();
             collect(lists.rows(), None, lists.nulls.clone(), |row| {
                 Ok(match lists.range(row).any(|at| results.is_valid(at) && results.value(at) == decisive) {
                     true => Some(decisive),
-                    false => lists.range(row).all(|at| results.is_valid(at)).then_some(!decisive),
+                    false => (two_valued || lists.range(row).all(|at| results.is_valid(at))).then_some(!decisive),
                 })
             })
         });

@@ -1,7 +1,7 @@
 //! Datetimes to and from text, by a pattern.
 
 use firesteel_expr::calendar::MICROS_PER_SECOND;
-use firesteel_expr::pattern::{Pattern, is_lenient};
+use firesteel_expr::pattern::{Pattern, is_lenient, refuses_changed_meaning};
 use firesteel_expr::prelude::*;
 use firesteel_expr::{CastMode, cast};
 
@@ -61,7 +61,8 @@ pub(crate) fn definitions() -> Vec<Definition> {
 }
 
 fn formatter(call: &Call, zone: Zone, to_micros: fn(i64) -> Option<i64>) -> Kernel {
-    let patterns = call.prepared(1, Pattern::for_formatting);
+    let lenient = is_lenient(call.settings);
+    let patterns = call.prepared(1, move |pattern| Pattern::for_formatting(pattern, lenient));
     writer!(|out: &mut String, value: i64, pattern: &str| patterns.get(pattern)?.format(
         in_range(to_micros(value))?,
         &zone,
@@ -96,15 +97,23 @@ fn convert(mut call: Call, result: DataType, ansi: bool) -> Result<Expr> {
             false => cause,
         })
     });
+    let compares = refuses_changed_meaning(settings) && !wall_clock;
     let kernel = kernel!(|text: &str, pattern: &str| {
         let compiled = patterns.get(pattern)?;
         match if wall_clock { compiled.parse_wall_clock(text) } else { compiled.parse_timestamp(text, &zone) } {
+            None if compares && Pattern::for_parsing(pattern, true).is_ok_and(|old| old.parse(text).is_some()) => {
+                bail!(
+                    Upgrade,
+                    "INCONSISTENT_BEHAVIOR_CROSS_VERSION.PARSE_DATETIME_BY_NEW_PARSER",
+                    "Only Spark 2 reads '{text}' by '{pattern}'. Set spark.sql.legacy.timeParserPolicy to LEGACY or CORRECTED."
+                )
+            }
             None => null_unless(ansi, Err(unreadable(text, pattern)))?,
             parsed => parsed,
         }
     });
     let parsed = if wall_clock { DataType::TimestampNtz } else { DataType::Timestamp };
-    let variant = (ansi, lenient, settings.zone.name());
+    let variant = (ansi, lenient, compares, settings.zone.name());
     let parsed = Expr::strict("parse_timestamp", variant, call.args.clone(), parsed, kernel);
     cast(parsed.with_nullable(!ansi || call.any_nullable()), &result, mode, settings)
 }

@@ -1,6 +1,7 @@
 //! The arithmetic operators on integers and floats. Decimals and datetimes are handed on.
 
 use arrow::datatypes::IntervalMonthDayNano;
+use firesteel_expr::decimal;
 use firesteel_expr::kernel::{Native, guarded, total};
 use firesteel_expr::prelude::*;
 use firesteel_expr::{Widening, common_type};
@@ -281,6 +282,18 @@ fn change_sign(call: &Call, all: bool) -> Expr {
     let kernel = match data_type {
         DataType::Float => kernel!(|value: f32| if all { -value } else { value.abs() }),
         DataType::Double => kernel!(|value: f64| if all { -value } else { value.abs() }),
+        DataType::Decimal(precision @ 35.., _) => {
+            let result = data_type.clone();
+            kernel!(|value: i128| match if all || value < 0 { to_34_digits(-value) } else { value } {
+                changed if decimal::fits(changed, precision) => changed,
+                _ => bail!(
+                    Arithmetic,
+                    "NUMERIC_VALUE_OUT_OF_RANGE.WITHOUT_SUGGESTION",
+                    "Rounded to 34 digits, the value does not fit {}.",
+                    result.sql()
+                ),
+            })
+        }
         DataType::Decimal(..) => kernel!(|value: i128| if all { -value } else { value.abs() }),
         DataType::CalendarInterval => kernel!(|value: IntervalMonthDayNano| match value.checked_neg() {
             None if checked => return Err(overflow(format_args!("Negating the interval"))),
@@ -296,4 +309,14 @@ fn change_sign(call: &Call, all: bool) -> Expr {
         })),
     };
     call.strict(data_type, kernel)
+}
+
+/// Spark changes a decimal's sign in IEEE's decimal128, which keeps 34 digits and rounds halves to even.
+fn to_34_digits(value: i128) -> i128 {
+    if value.abs() < decimal::POWERS[34] {
+        return value;
+    }
+    let unit = decimal::POWERS[value.abs().ilog10() as usize - 33];
+    let (kept, dropped) = (value.abs() / unit, value.abs() % unit);
+    value.signum() * (kept + i128::from(2 * dropped + kept % 2 > unit)) * unit
 }

@@ -162,7 +162,7 @@ fn malformed(text: &str, format: &str) -> Error {
 }
 
 fn to_binary(name: &'static str, fails: bool) -> Definition {
-    scalar(name).takes([STRING, STRING]).optional(1).returns(BINARY).nullable().prepare(move |call| {
+    scalar(name).takes([STRING, STRING]).optional(1).nullable().bind(move |call| {
         let format = if call.args.len() == 1 { Value::String("hex".into()) } else { call.constant(1)? };
         let format = format.as_str().unwrap_or("hex").to_lowercase();
         let read: fn(&str) -> Option<Vec<u8>> = match format.as_str() {
@@ -172,12 +172,15 @@ fn to_binary(name: &'static str, fails: bool) -> Definition {
             _ if fails => return Err(call.mismatch("INVALID_ARG_VALUE")),
             _ => |_| None,
         };
-        Ok(Kernel::rows(move |arguments| {
+        let kernel = Kernel::rows(move |arguments| {
             let texts = firesteel_expr::kernel::Reader::<&str>::new(&arguments.vectors[0])?;
             firesteel_expr::kernel::collect(arguments.rows, None, arguments.nulls(), |row| match read(texts.at(row)) {
                 None if fails => Err(malformed(texts.at(row), &format)),
                 bytes => Ok(bytes),
             })
-        }))
+        });
+        // Unlike the other `try_` forms, it hides its argument's errors too.
+        let bytes = call.strict(BINARY, kernel);
+        Ok(if fails { bytes } else { bytes.null_on_error() })
     })
 }

@@ -125,20 +125,48 @@ pub(crate) fn definitions() -> Vec<Definition> {
     ]
 }
 
-fn by_pattern(number: &Value, data_type: &DataType, pattern: &str) -> Result<String> {
-    let is_core = |c: char| "#0,.".contains(c);
-    let (prefix, rest) = pattern.split_at(pattern.find(is_core).unwrap_or(pattern.len()));
-    let (core, suffix) = rest.split_at(rest.find(|c| !is_core(c)).unwrap_or(rest.len()));
-    if suffix.starts_with('E') || pattern.contains([';', '\'', '¤', '‰']) {
-        return Err(unsupported!("the number pattern '{pattern}'"));
+/// The prefix, the digits' pattern and the suffix of a pattern for positive numbers, and of one for negative ones if any.
+fn pattern_parts(pattern: &str) -> Result<(Vec<[String; 3]>, bool)> {
+    let (mut patterns, mut parts) = (Vec::new(), <[String; 3]>::default());
+    let (mut letters, mut quoted, mut is_percent) = (pattern.chars().peekable(), false, false);
+    while let Some(letter) = letters.next() {
+        let affix = if parts[1].is_empty() { 0 } else { 2 };
+        match letter {
+            '\'' if letters.next_if_eq(&letter).is_some() => parts[affix].push(letter),
+            '\'' => quoted = !quoted,
+            _ if quoted => parts[affix].push(letter),
+            ';' => patterns.push(std::mem::take(&mut parts)),
+            '#' | '0' | ',' | '.' if parts[2].is_empty() => parts[1].push(letter),
+            'E' if affix == 2 && parts[2].is_empty() => {
+                return Err(unsupported!("an exponent in the number pattern '{pattern}'"));
+            }
+            '‰' => return Err(unsupported!("per mille in the number pattern '{pattern}'")),
+            '¤' if letters.next_if_eq(&letter).is_some() => parts[affix].push_str("USD"),
+            '¤' => parts[affix].push('$'),
+            _ => {
+                is_percent |= letter == '%';
+                parts[affix].push(letter);
+            }
+        }
     }
+    patterns.push(parts);
+    Ok((patterns, is_percent))
+}
+
+fn by_pattern(number: &Value, data_type: &DataType, pattern: &str) -> Result<String> {
+    let (patterns, is_percent) = pattern_parts(pattern)?;
+    let [prefix, core, suffix] = &patterns[0];
+    let negative =
+        patterns.get(1).filter(|[before, core, after]| !core.is_empty() && (before, after) != (prefix, suffix));
+    let around = |is_negative: bool, digits: &str| match negative {
+        Some([before, _, after]) if is_negative => format!("{before}{digits}{after}"),
+        _ => format!("{}{prefix}{digits}{suffix}", if is_negative { "-" } else { "" }),
+    };
     let (whole_pattern, fraction_pattern) = core.split_once('.').unwrap_or((core, ""));
-    let (is_percent, places) = (pattern.contains('%'), fraction_pattern.len());
+    let places = fraction_pattern.len();
     let text = match number.as_float().map(|float| if is_percent { float * 100.0 } else { float }) {
         Some(float) if float.is_nan() => return Ok("NaN".into()),
-        Some(float) if float.is_infinite() => {
-            return Ok(format!("{}{prefix}∞{suffix}", if float < 0.0 { "-" } else { "" }));
-        }
+        Some(float) if float.is_infinite() => return Ok(around(float < 0.0, "∞")),
         // A tie in the shortest digits is decided by the exact binary value.
         Some(float) if float.to_string().split_once('.').is_some_and(|(_, fraction)| fraction.len() > places) => {
             format!("{float:.places$}")
@@ -152,7 +180,7 @@ fn by_pattern(number: &Value, data_type: &DataType, pattern: &str) -> Result<Str
     let (whole, fraction) = digits.fixed(width, places, true);
     let fraction = &fraction[..fraction.trim_end_matches('0').len().max(fraction_pattern.matches('0').count())];
     let whole = whole_pattern.rsplit_once(',').map_or(whole.clone(), |(_, group)| grouped(&whole, group.len().max(1)));
-    Ok(format!("{}{prefix}{}{suffix}", if text.starts_with('-') { "-" } else { "" }, with_point(whole, fraction)))
+    Ok(around(text.starts_with('-'), &with_point(whole, fraction)))
 }
 
 struct Specifier<'a> {

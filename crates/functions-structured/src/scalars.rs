@@ -50,7 +50,10 @@ impl Scalars {
         ];
         let spellings = defaults.map(|(name, default)| Spelling {
             reading: options.get(name).map(|pattern| Pattern::for_parsing(pattern, lenient)),
-            writing: Pattern::for_formatting(options.get(name).unwrap_or(default)),
+            writing: Pattern::for_formatting(
+                options.get(name).unwrap_or(default),
+                lenient && options.get(name).is_some(),
+            ),
         });
         Ok(Self {
             zone: options.get("timeZone").map_or(Ok(settings.zone.clone()), Zone::parse)?,

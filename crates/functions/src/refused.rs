@@ -7,7 +7,7 @@ pub(crate) const REFUSED: &[(&str, &str)] = &[
     ("calls into a JVM", "java_method reflect try_reflect"),
     ("is geospatial", "st_asbinary st_geogfromwkb st_geomfromwkb st_setsrid st_srid"),
     ("needs timestamps with nanoseconds", "timestamp_nanos unix_nanos"),
-    ("needs Avro or Protocol Buffers", "from_avro from_protobuf schema_of_avro to_avro to_protobuf"),
+    ("needs Protocol Buffers", "from_protobuf to_protobuf"),
     ("tells where a row was read", "input_file_block_length input_file_block_start"),
     (
         "works on a sketch in a binary format",

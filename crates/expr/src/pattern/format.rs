@@ -29,7 +29,9 @@ impl Pattern {
                 Part::Field(b'z', count) => zones::write_name(fields.zone, fields.instant, *count == 4, out)?,
                 Part::Field(letter, count) => match self.number(*letter, *count, fields) {
                     Some(number) => {
-                        if number < 0 || (*letter == b'y' && *count >= 4 && number >= 10i64.pow(*count as u32)) {
+                        if number < 0
+                            || (*letter == b'y' && !self.lenient && *count >= 4 && number >= 10i64.pow(*count as u32))
+                        {
                             out.push(if number < 0 { '-' } else { '+' });
                         }
                         write_padded(number.unsigned_abs(), *count, out);
@@ -44,7 +46,7 @@ impl Pattern {
     #[inline]
     fn number(&self, letter: u8, count: usize, fields: &Fields) -> Option<i64> {
         let (date, hour) = (fields.date, fields.micros / MICROS_PER_HOUR);
-        let year = if self.has_era && date.year < 1 { 1 - date.year } else { date.year };
+        let year = if (self.has_era || self.lenient) && date.year < 1 { 1 - date.year } else { date.year };
         Some(match letter {
             b'y' if count == 2 => (year.abs() % 100).into(),
             b'y' => year.into(),
@@ -52,6 +54,13 @@ impl Pattern {
             b'q' | b'Q' if count <= 2 => ((date.month + 2) / 3).into(),
             b'd' => date.day.into(),
             b'D' => date.day_of_year().into(),
+            b'F' if self.lenient => ((date.day - 1) / 7 + 1).into(),
+            b'u' => (calendar::weekday(fields.days) + 1).into(),
+            b'W' => ((date.day - 1 + 6 - days_since_sunday(fields.days)) / 7 + 1).into(),
+            b'w' => ((end_of_week(fields.days).day_of_year() - 1) / 7 + 1).into(),
+            b'Y' if count == 2 => (end_of_week(fields.days).year.abs() % 100).into(),
+            b'Y' => end_of_week(fields.days).year.into(),
+            b'S' if self.lenient => fields.micros % MICROS_PER_SECOND / 1000,
             b'F' => ((date.day - 1) % 7 + 1).into(),
             b'H' => hour,
             b'k' => (hour + 23) % 24 + 1,
@@ -63,6 +72,15 @@ impl Pattern {
             _ => return None,
         })
     }
+}
+
+fn days_since_sunday(days: i32) -> i32 {
+    (calendar::weekday(days) + 1) % 7
+}
+
+/// Spark 2's weeks are those of the US: each starts on a Sunday, and belongs to the year of its Saturday.
+fn end_of_week(days: i32) -> Date {
+    Date::of(days.saturating_add(6 - days_since_sunday(days)))
 }
 
 pub(super) const ERAS: [[&str; 2]; 2] = [["BC", "AD"], ["Before Christ", "Anno Domini"]];

@@ -24,7 +24,7 @@ pub struct Pattern {
     parts: Vec<Part>,
     /// With an era, years count from 1 in both directions.
     has_era: bool,
-    /// Spark 2's parser: numbers of any width, and any text after the last field.
+    /// Spark 2's rules: numbers of any width, any text after the last field, and the letters for weeks.
     lenient: bool,
     /// The commonest pattern, which has a parser of its own.
     plain: bool,
@@ -35,9 +35,14 @@ pub fn is_lenient(settings: &Settings) -> bool {
     settings.get("spark.sql.legacy.timeParserPolicy").is_some_and(|policy| policy.eq_ignore_ascii_case("LEGACY"))
 }
 
+/// Whether the session asks for an error where only Spark 2's parser would have read a text.
+pub fn refuses_changed_meaning(settings: &Settings) -> bool {
+    settings.get("spark.sql.legacy.timeParserPolicy").is_some_and(|policy| policy.eq_ignore_ascii_case("EXCEPTION"))
+}
+
 impl Pattern {
-    pub fn for_formatting(text: &str) -> Result<Self> {
-        Compiler { text, parsing: false, lenient: false }.compile()
+    pub fn for_formatting(text: &str, lenient: bool) -> Result<Self> {
+        Compiler { text, parsing: false, lenient }.compile()
     }
 
     pub fn for_parsing(text: &str, lenient: bool) -> Result<Self> {
@@ -92,6 +97,17 @@ impl Compiler<'_> {
 
     fn field(&self, letter: u8, count: usize) -> Result<Part> {
         let valid = match letter {
+            b'Y' | b'W' | b'w' | b'u' | b'F' if self.lenient && !self.parsing => true,
+            _ if self.lenient && b"GyMLdkHmsSEDahKzZ".contains(&letter) => {
+                let longest = match letter {
+                    b'G' | b'a' | b'Z' => 1,
+                    b'M' | b'L' | b'E' | b'z' => 4,
+                    _ if self.parsing && !b"ySD".contains(&letter) => 2,
+                    _ if self.parsing && letter == b'D' => 3,
+                    _ => 9,
+                };
+                return Ok(Part::Field(letter, count.min(longest)));
+            }
             b'E' | b'F' | b'q' | b'Q' if self.parsing && !self.lenient => false,
             b'G' | b'M' | b'L' | b'E' | b'q' | b'Q' | b'z' => count <= 4,
             b'a' | b'F' => count == 1,

@@ -2,6 +2,7 @@
 
 mod datetime;
 mod interval;
+mod java_digits;
 mod number;
 mod print;
 
@@ -16,7 +17,7 @@ pub use number::{
     parse_boolean, parse_decimal, parse_digits, parse_double, parse_float, parse_integer, parse_truncated_integer,
     write_decimal, write_double, write_float, write_integer, write_padded, write_scientific_decimal,
 };
-pub use print::{Bytes, Printer, Style, printer, value_to_string};
+pub use print::{Bytes, Printer, Style, printer, printer_with_null, value_to_string};
 
 /// Without the spaces and control characters at either end.
 #[inline]

@@ -1,5 +1,6 @@
 //! Numbers and booleans as text.
 
+use super::java_digits::{Width, unusual_digits};
 use super::trim;
 use crate::decimal;
 
@@ -69,12 +70,25 @@ fn parse_floating<T: std::str::FromStr>(text: &str) -> Option<T> {
 
 #[inline]
 pub fn parse_double(text: &str) -> Option<f64> {
-    parse_floating(text)
+    parse_floating(text).or_else(|| parse_hexadecimal(text))
 }
 
 #[inline]
 pub fn parse_float(text: &str) -> Option<f32> {
-    parse_floating(text)
+    parse_floating(text).or_else(|| parse_hexadecimal(text).map(|value| value as f32))
+}
+
+/// Such as `0x1.8p1`, which is 3.
+#[cold]
+fn parse_hexadecimal(text: &str) -> Option<f64> {
+    let (negative, text) = split_sign(trim(text).as_bytes());
+    let text = std::str::from_utf8(text).ok()?;
+    let (mantissa, power) = text.strip_prefix("0x").or(text.strip_prefix("0X"))?.split_once(['p', 'P'])?;
+    let power: i32 = power.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(power).parse().ok()?;
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = u128::from_str_radix(&[whole, fraction].concat(), 16).ok().filter(|_| !mantissa.contains('+'))?;
+    let value = libm::scalbn(digits as f64, power.saturating_sub(4 * i32::try_from(fraction.len()).ok()?));
+    Some(if negative { -value } else { value })
 }
 
 /// `None` if the text is no number, and `Some(None)` if the number does not fit. Halves round up.
@@ -154,15 +168,17 @@ pub fn write_scientific_decimal(value: i128, scale: i8, out: &mut String) {
 }
 
 pub fn write_double(value: f64, out: &mut String) {
-    write_floating(value, f64::MANTISSA_DIGITS, ryu::Buffer::new().format(value.abs()), out);
+    let width = Width { mantissa_bits: f64::MANTISSA_DIGITS, least_power: -1074 };
+    write_floating(value, width, ryu::Buffer::new().format(value.abs()), out);
 }
 
 pub fn write_float(value: f32, out: &mut String) {
-    write_floating(value.into(), f32::MANTISSA_DIGITS, ryu::Buffer::new().format(value.abs()), out);
+    let width = Width { mantissa_bits: f32::MANTISSA_DIGITS, least_power: -149 };
+    write_floating(value.into(), width, ryu::Buffer::new().format(value.abs()), out);
 }
 
 /// Java's layout: plain from a thousandth up to ten million, and with an exponent otherwise.
-fn write_floating(value: f64, mantissa_bits: u32, shortest: &str, out: &mut String) {
+fn write_floating(value: f64, width: Width, shortest: &str, out: &mut String) {
     if value.is_sign_negative() && !value.is_nan() {
         out.push('-');
     }
@@ -174,8 +190,8 @@ fn write_floating(value: f64, mantissa_bits: u32, shortest: &str, out: &mut Stri
         return out.push_str(shortest);
     }
     let (mut digits, mut exponent) = match magnitude.fract() == 0.0 && magnitude < i64::MAX as f64 {
-        true => whole_number_digits(magnitude as u64, mantissa_bits),
-        false => digits_and_exponent(shortest),
+        true => whole_number_digits(magnitude as u64, width.mantissa_bits),
+        false => unusual_digits(magnitude, width).unwrap_or_else(|| digits_and_exponent(shortest)),
     };
     while digits % 10 == 0 {
         (digits, exponent) = (digits / 10, exponent + 1);
@@ -194,12 +210,6 @@ fn whole_number_digits(value: u64, mantissa_bits: u32) -> (u64, i64) {
 }
 
 fn digits_and_exponent(shortest: &str) -> (u64, i64) {
-    // Java never settles for one digit of the smallest numbers.
-    let shortest = match shortest {
-        "5e-324" => "4.9e-324",
-        "1e-45" => "1.4e-45",
-        other => other,
-    };
     let (mantissa, exponent) = shortest.split_once('e').unwrap_or((shortest, "0"));
     let fraction = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i64);
     let digits =

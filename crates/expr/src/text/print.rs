@@ -88,8 +88,26 @@ fn write_bytes(bytes: &[u8], style: Style, out: &mut String) {
 }
 
 pub fn printer<'a>(array: &'a dyn Array, data_type: &'a DataType, style: Style, zone: &'a Zone) -> Result<Printer<'a>> {
-    let print = print_present(array, data_type, style, zone)?;
+    printer_with_null(array, data_type, style, zone, None)
+}
+
+/// With a spelling of `null`, that takes the place of the space before it too, as in the cells of Spark's CSV.
+pub fn printer_with_null<'a>(
+    array: &'a dyn Array,
+    data_type: &'a DataType,
+    style: Style,
+    zone: &'a Zone,
+    null: Option<&'a str>,
+) -> Result<Printer<'a>> {
+    let print = print_present(array, data_type, style, zone, null)?;
     let Some(nulls) = array.logical_nulls() else { return Ok(print) };
+    if let Some(null) = null {
+        let write_null = move |out: &mut String| {
+            out.truncate(out.strip_suffix(' ').map_or(out.len(), str::len));
+            out.extend([" ", null].into_iter().filter(|_| !null.is_empty()));
+        };
+        return Ok(Box::new(move |row, out| if nulls.is_null(row) { write_null(out) } else { print(row, out) }));
+    }
     let null = if matches!(style, Style::Legacy | Style::Ansi) { "null" } else { "NULL" };
     Ok(Box::new(move |row, out| if nulls.is_null(row) { out.push_str(null) } else { print(row, out) }))
 }
@@ -99,7 +117,9 @@ fn print_present<'a>(
     data_type: &'a DataType,
     style: Style,
     zone: &'a Zone,
+    null: Option<&'a str>,
 ) -> Result<Printer<'a>> {
+    let printer = |part: &'a dyn Array, data_type: &'a DataType| printer_with_null(part, data_type, style, zone, null);
     let range = |offsets: &[i32], row: usize| offsets[row] as usize..offsets[row + 1] as usize;
     match data_type {
         DataType::Null => Ok(Box::new(|_, _| ())),
@@ -140,12 +160,12 @@ fn print_present<'a>(
         }
         DataType::Array(element, _) => {
             let list = array.as_list::<i32>();
-            let print = printer(list.values(), element, style, zone)?;
+            let print = printer(list.values(), element)?;
             Ok(Box::new(move |row, out| write_all(['[', ']'], range(list.offsets(), row), out, &print)))
         }
         DataType::Map(key, value, _) => {
             let map = array.as_map();
-            let (key, value) = (printer(map.keys(), key, style, zone)?, printer(map.values(), value, style, zone)?);
+            let (key, value) = (printer(map.keys(), key)?, printer(map.values(), value)?);
             let entry = move |index, out: &mut String| {
                 key(index, out);
                 out.push_str(" -> ");
@@ -155,9 +175,8 @@ fn print_present<'a>(
         }
         DataType::Struct(fields) => {
             let columns = array.as_struct().columns().iter().zip(fields.iter());
-            let printers = columns
-                .map(|(column, field)| printer(column, &field.data_type, style, zone))
-                .collect::<Result<Vec<_>>>()?;
+            let printers =
+                columns.map(|(column, field)| printer(column, &field.data_type)).collect::<Result<Vec<_>>>()?;
             Ok(Box::new(move |row, out| write_all(['{', '}'], &printers, out, |print, out| print(row, out))))
         }
     }

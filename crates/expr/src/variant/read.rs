@@ -198,7 +198,7 @@ fn write_scalar(Literal { value, data_type }: &Literal, zone: &Zone, out: &mut S
         }
         (Value::Int(instant), DataType::Timestamp) => {
             let mut shown = plain()?;
-            Pattern::for_formatting("xxx")?.format(*instant, zone, &mut shown)?;
+            Pattern::for_formatting("xxx", false)?.format(*instant, zone, &mut shown)?;
             text::write_json_string(&shown, out);
         }
         (Value::Int(_), _) => text::write_json_string(&plain()?, out),

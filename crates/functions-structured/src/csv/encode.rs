@@ -14,7 +14,9 @@ impl Csv {
     ) -> Result<impl FnMut(usize, &mut String) + 'a> {
         let printer = |(column, field): (&'a ArrayRef, &'a Field)| {
             let print = match field.data_type.is_nested() || field.data_type == DataType::Binary {
-                true => text::printer(column, &field.data_type, self.style, &self.scalars.zone)?,
+                true => {
+                    text::printer_with_null(column, &field.data_type, self.style, &self.scalars.zone, Some(&self.null))?
+                }
                 false => self.scalars.printer(column, &field.data_type)?,
             };
             Ok((print, column.logical_nulls()))

@@ -1,5 +1,6 @@
 //! An element as a struct: its attributes, its children and its own text are the fields.
 
+use arrow::array::MapArray;
 use firesteel_expr::prelude::*;
 use firesteel_expr::text::{Printer, parse_digits, parse_double};
 use firesteel_types::Settings;
@@ -264,7 +265,7 @@ impl Xml {
     ) -> Result<Printer<'a>> {
         let (mut attributes, mut texts, mut children) = (Vec::new(), Vec::new(), Vec::new());
         match data_type {
-            DataType::Map(..) => return Err(unsupported!("writing a map as XML")),
+            DataType::Map(key, value, _) => return self.map_printer(name, array.as_map(), [key, value], depth),
             DataType::Array(element, _) => {
                 let lists = array.as_list::<i32>();
                 let print = match **element {
@@ -308,6 +309,29 @@ impl Xml {
                     children.iter().for_each(|print| print(row, out));
                     has_text
                 });
+            }
+        }))
+    }
+
+    /// A map is printed as the struct that has its keys as names.
+    fn map_printer<'a>(
+        &'a self,
+        name: &'a str,
+        maps: &'a MapArray,
+        [key, value]: [&'a DataType; 2],
+        depth: usize,
+    ) -> Result<Printer<'a>> {
+        let print_key = self.text_printer(maps.keys(), key)?;
+        self.printer(name, maps.values(), value, depth).map(drop)?;
+        Ok(Box::new(move |row, out| {
+            let entries = maps.offsets()[row] as usize..maps.offsets()[row + 1] as usize;
+            let fields = entries.clone().map(|at| Field::new(print_key(at).unwrap_or_default(), value.clone(), true));
+            let (data_type, columns) = (DataType::structure(fields), entries.map(|at| maps.values().slice(at, 1)));
+            // Neither can fail, since the values' printer was made above.
+            if let Ok(fields) = struct_array(columns.collect(), maps.nulls().map(|nulls| nulls.slice(row, 1)), 1)
+                && let Ok(print) = self.printer(name, &fields, &data_type, depth)
+            {
+                print(0, out);
             }
         }))
     }
