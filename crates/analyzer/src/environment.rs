@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use firesteel_logical::{Logical, Routine, Source};
+use firesteel_logical::{Logical, Routine};
 use firesteel_plan::{Expr, Files, Options, Plan, PythonFunction};
 use firesteel_types::{DataType, Field, Literal, Result, Settings};
 
@@ -15,7 +15,7 @@ pub trait Environment {
     /// A view or table, [`Relation::qualified`] by its full name. `None` if there is none of that name.
     fn table(&self, name: &[String], options: &Options) -> Result<Option<Relation>>;
 
-    fn files(&self, files: &Files) -> Result<Arc<dyn Source>>;
+    fn files(&self, files: &Files) -> Result<Relation>;
 
     /// Optimizes and runs a plan whose result is small, such as a pivot's values.
     fn collect(&self, plan: &Logical) -> Result<Vec<RecordBatch>>;
@@ -25,6 +25,12 @@ pub trait Environment {
 
     /// A Python function that was registered under this lower-case name. It hides a built-in one.
     fn python_function(&self, name: &str) -> Option<Arc<PythonFunction>>;
+
+    /// Parses text that a Python function gave.
+    fn expression(&self, text: &str) -> Result<Expr>;
+
+    /// Runs `n_degree_association`.
+    fn association(&self, edges: Relation, hops: i32, top: i32) -> Result<Relation>;
 
     fn current_database(&self) -> String;
 

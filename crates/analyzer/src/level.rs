@@ -16,6 +16,8 @@ pub(crate) enum Clause {
     Narrow,
     /// Like `Narrow`, but a grouping column goes before a select alias.
     Having,
+    /// The condition of a join.
+    Join,
     /// A condition in which a column of a frame that is on both sides means the left one.
     SelfJoin,
 }
@@ -28,6 +30,8 @@ pub(crate) struct Level {
     pub lambda_parameters: Vec<(String, Column)>,
     pub hoisted: Hoisted,
     pub in_aggregate: bool,
+    /// Whether these are the expressions of a `GROUP BY` and its select list.
+    pub makes_groups: bool,
     /// Whether only `AND`, `OR` and an odd number of `NOT` lie between here and the whole condition.
     pub is_negated: bool,
     /// Set while a name that both a column and a select alias have is tried in its other meaning.
@@ -48,6 +52,7 @@ impl Level {
             lambda_parameters: Vec::new(),
             hoisted,
             in_aggregate: false,
+            makes_groups: false,
             is_negated: false,
             second_reading: false,
             lent: Vec::new(),

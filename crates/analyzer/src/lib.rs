@@ -10,15 +10,19 @@ mod expression;
 mod hoisted;
 mod level;
 mod python;
+mod python_table;
 mod query;
 mod relation;
+mod stream;
 
 use firesteel_expr::{Call, CastMode, Expr, cast};
 use firesteel_plan::Plan;
 use firesteel_types::{DataType, Literal, Result, Settings, error, internal};
 
 pub use environment::{Environment, FunctionBody, SqlFunction};
+pub use expression::SPECIAL_FUNCTIONS;
 pub use relation::Relation;
+pub use stream::duration_millis;
 
 use crate::level::{Clause, Level};
 use crate::query::CommonTable;
@@ -47,6 +51,8 @@ struct Analyzer<'a> {
     /// The arguments of the SQL function whose body is being resolved, and that function's name.
     parameters: Vec<(String, Expr)>,
     open_functions: Vec<String>,
+    /// The tables and aliases that the hints around this point ask to broadcast.
+    to_broadcast: Vec<String>,
 }
 
 impl<'a> Analyzer<'a> {
@@ -60,6 +66,7 @@ impl<'a> Analyzer<'a> {
             common_tables: Vec::new(),
             parameters: Vec::new(),
             open_functions: Vec::new(),
+            to_broadcast: Vec::new(),
         }
     }
 

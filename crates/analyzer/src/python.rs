@@ -14,18 +14,20 @@ use itertools::Itertools;
 use crate::Analyzer;
 use crate::expression::Resolved;
 use crate::hoisted::Item;
-use crate::level::Clause;
 use crate::relation::{Attribute, Relation};
 
+/// Joins the names of chained functions, the outermost first.
+const CHAIN: &str = " \u{2218} ";
+
 /// An argument's keyword, or an empty name, and its value.
-fn keyword(arg: &ast::Expr) -> (&str, &ast::Expr) {
+pub(crate) fn keyword(arg: &ast::Expr) -> (&str, &ast::Expr) {
     match arg {
         ast::Expr::NamedArgument { name, value } => (name, value),
         positional => ("", positional),
     }
 }
 
-fn row_fields(function: &PythonFunction) -> Result<Vec<Field>> {
+pub(crate) fn row_fields(function: &PythonFunction) -> Result<Vec<Field>> {
     match function.returns.without_length_limits() {
         DataType::Struct(fields) => Ok(fields.to_vec()),
         other => bail!(
@@ -51,12 +53,16 @@ impl Analyzer<'_> {
         } else if window.is_some() && !aggregates {
             bail!(Analysis, "UNSUPPORTED_EXPR_FOR_WINDOW", "`{}` is no aggregate function.", function.name);
         }
+        if let Some((chain, args)) = self.chained(function, args).filter(|_| window.is_none()) {
+            return firesteel_types::descend(|| self.python_call(&chain, args, None));
+        }
         let outside = self.level.in_aggregate;
         self.level.in_aggregate |= aggregates && window.is_none();
         let resolved = self.python_arguments(args);
         self.level.in_aggregate = outside;
         let (mut fields, resolved) = resolved?;
-        let mut title = format!("{}({})", function.name, resolved.iter().map(|arg| &arg.title).join(", "));
+        let listed = resolved.iter().map(|arg| &arg.title).join(", ");
+        let mut title = function.name.rsplit(CHAIN).fold(listed, |inside, name| format!("{name}({inside})"));
         let mut values = resolved.into_iter().map(|arg| arg.expr).collect_vec();
         if aggregates {
             let row = ast::Expr::call("struct", args.iter().map(|arg| keyword(arg).1.clone()));
@@ -75,11 +81,45 @@ impl Analyzer<'_> {
         Ok(Resolved::new(result, title))
     }
 
-    fn python_arguments(&mut self, args: &[ast::Expr]) -> Result<(Vec<Field>, Vec<Resolved>)> {
+    /// `outer(inner(..))` as one function, which a worker runs in one trip. Not where `inner(..)` might be a group's key.
+    fn chained<'e>(&self, outer: &PythonFunction, args: &'e [ast::Expr]) -> Option<(PythonFunction, &'e [ast::Expr])> {
+        let (inner, args) = match args {
+            [ast::Expr::Python { function, args }] => (function.clone(), args),
+            [ast::Expr::Function(call)] if !call.distinct && call.filter.is_none() => {
+                (self.environment.python_function(&call.name.to_lowercase())?, &call.args)
+            }
+            _ => return None,
+        };
+        let may_be_key = !self.level.in_aggregate && (self.level.makes_groups || self.level.input.grouped.is_some());
+        let alike = outer.shape == PythonShape::Scalar
+            && (inner.evaluation, &inner.version) == (outer.evaluation, &outer.version);
+        (alike && !may_be_key).then(|| {
+            let (name, pickled) =
+                (format!("{}{CHAIN}{}", outer.name, inner.name), [&*inner.pickled, &*outer.pickled].concat().into());
+            (
+                PythonFunction {
+                    name,
+                    pickled,
+                    deterministic: inner.deterministic && outer.deterministic,
+                    ..outer.clone()
+                },
+                args.as_slice(),
+            )
+        })
+    }
+
+    pub(crate) fn python_arguments(&mut self, args: &[ast::Expr]) -> Result<(Vec<Field>, Vec<Resolved>)> {
         let (mut fields, mut resolved) = (Vec::new(), Vec::new());
         for (name, value) in args.iter().map(keyword) {
             if name.is_empty() && fields.iter().any(|field: &Field| !field.name.is_empty()) {
                 bail!(Analysis, "UNEXPECTED_POSITIONAL_ARGUMENT", "An argument with no name follows a named one.");
+            }
+            if !name.is_empty() && fields.iter().any(|field| *field.name == *name) {
+                bail!(
+                    Analysis,
+                    "DUPLICATE_ROUTINE_PARAMETER_ASSIGNMENT.DOUBLE_NAMED_ARGUMENT_REFERENCE",
+                    "`{name}` is given twice."
+                );
             }
             for mut arg in self.expand(value)? {
                 fields.push(Field::new(name, arg.expr.data_type().as_nullable(), true));
@@ -91,7 +131,7 @@ impl Analyzer<'_> {
     }
 
     /// Equal calls of a deterministic function share one column, so that the call can be a key of `GROUP BY`.
-    fn hoist_python(
+    pub(crate) fn hoist_python(
         &mut self,
         function: &PythonFunction,
         input: &[Field],
@@ -121,27 +161,6 @@ impl Analyzer<'_> {
         let column = Column::fresh(returns, true);
         self.level.hoisted.0.push(Item::Operator(Node::Call { routine, args, column: column.clone() }));
         Ok(column.expr())
-    }
-
-    /// A table function. Called for each row of an outer query, it gives each row's rows as an array.
-    pub(crate) fn python_table(&mut self, function: &PythonFunction, args: &[ast::Expr]) -> Result<Relation> {
-        let (input, row) = (Relation::one_row(), DataType::structure(row_fields(function)?));
-        let ((fields, args), hoisted) = self.over(&input, Clause::Select, |this| this.python_arguments(args))?;
-        let args = Self::named(&input, hoisted.attach(input.logical.clone())?, args);
-        if !args.logical.is_correlated() {
-            return self.map_partitions(function, &args, &fields);
-        }
-        let (columns, hoisted) = self.over(&args, Clause::Select, |this| {
-            let each_row = PythonFunction { shape: PythonShape::ScalarIterator, ..function.clone() };
-            let rows = this.hoist_python(
-                &each_row,
-                &fields,
-                args.output.iter().map(Attribute::expr).collect(),
-                DataType::array(row, true),
-            )?;
-            this.hoist_generator(rows, false, &[])
-        })?;
-        Ok(Self::named(&args, hoisted.attach(args.logical.clone())?, columns))
     }
 
     pub(crate) fn map_partitions(

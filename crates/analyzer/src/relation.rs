@@ -33,6 +33,11 @@ impl Attribute {
         Self { metadata: field.metadata.clone(), ..Self::new(field.name.clone(), column) }
     }
 
+    /// Whether it is a file's `_metadata`, which only its name reaches.
+    pub fn is_file_metadata(&self) -> bool {
+        &*self.name == "_metadata" && self.metadata.as_ref().is_some_and(|marks| marks.contains("\"__metadata_col\""))
+    }
+
     pub fn expr(&self) -> Expr {
         self.column.expr()
     }
@@ -110,7 +115,9 @@ impl Relation {
     pub fn scan(source: Arc<dyn Source>) -> Self {
         let output: Vec<_> = source.fields().iter().map(Attribute::fresh).collect();
         let fields = output.iter().map(|attribute| attribute.column.clone()).enumerate().collect();
+        let (hidden, output): (Vec<_>, _) = output.into_iter().partition(Attribute::is_file_metadata);
         Self::new(Logical::new(Node::Scan { source, fields }, Vec::new()), output)
+            .edit(|parts| parts.hidden = hidden.into())
     }
 
     /// Rows at hand, in the inside form.
@@ -124,9 +131,11 @@ impl Relation {
     #[must_use]
     pub fn qualified(&self, name: &[String]) -> Self {
         let qualifier: Arc<[String]> = name.into();
-        let output =
-            self.output.iter().map(|attribute| Attribute { qualifier: qualifier.clone(), ..attribute.clone() });
-        Self::new(self.logical.clone(), output.collect()).made_from(self)
+        let qualify = |attribute: &Attribute| Attribute { qualifier: qualifier.clone(), ..attribute.clone() };
+        let hidden = self.hidden.iter().filter(|attribute| attribute.is_file_metadata()).map(qualify).collect();
+        Self::new(self.logical.clone(), self.output.iter().map(qualify).collect())
+            .made_from(self)
+            .edit(|parts| parts.hidden = hidden)
     }
 
     /// The columns, by position, as a table with these fields stores them.
@@ -135,6 +144,15 @@ impl Relation {
             store_cast(attribute.expr(), &field.data_type, &field.name, settings).map(Named::fresh)
         });
         Ok(Self::of(self.logical.clone().project(stored.collect::<Result<_>>()?), fields))
+    }
+
+    /// The same names and column ids over another plan, which gives the fields in order.
+    #[must_use]
+    pub fn with_rows(&self, rows: Logical) -> Self {
+        let mut seen = ColumnSet::default();
+        let pairs = self.output.iter().zip(rows.columns()).filter(|(named, _)| seen.insert(named.column.id));
+        let outputs = pairs.map(|(named, column)| Named { id: named.column.id, expr: column.expr() }).collect();
+        Self::new(rows.project(outputs), self.output.to_vec()).made_from(self)
     }
 
     /// As the input of a further plan.

@@ -35,16 +35,46 @@ pub(crate) fn sql_string(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
 }
 
-pub(crate) fn column_ddl(field: &Field) -> String {
+pub(crate) fn comment_clause(field: &Field) -> String {
+    comment_of(field).map(|text| format!(" COMMENT {}", sql_string(&text))).unwrap_or_default()
+}
+
+/// With every string's collation, so that it means the same under any default.
+fn explicit_type(data_type: &DataType) -> String {
+    let member = |field: &Field| {
+        let constraint = if field.nullable { "" } else { " NOT NULL" };
+        format!(
+            "{}: {}{constraint}{}",
+            quote_if_needed(&field.name),
+            explicit_type(&field.data_type),
+            comment_clause(field)
+        )
+    };
+    match data_type {
+        DataType::String | DataType::Char(_) | DataType::Varchar(_) => {
+            format!("{} COLLATE UTF8_BINARY", data_type.sql())
+        }
+        DataType::Array(element, _) => format!("ARRAY<{}>", explicit_type(element)),
+        DataType::Map(key, value, _) => format!("MAP<{}, {}>", explicit_type(key), explicit_type(value)),
+        DataType::Struct(fields) => format!("STRUCT<{}>", fields.iter().map(member).collect::<Vec<_>>().join(", ")),
+        other => other.sql(),
+    }
+}
+
+/// As `SHOW CREATE TABLE` has it.
+pub(crate) fn column_definition(field: &Field) -> String {
+    column_ddl(field, &explicit_type(&field.data_type))
+}
+
+fn column_ddl(field: &Field, data_type: &str) -> String {
     let constraint = if field.nullable { "" } else { " NOT NULL" };
     let default = entry(field, DEFAULT_KEY).map(|text| format!(" DEFAULT {text}")).unwrap_or_default();
-    let comment = comment_of(field).map(|text| format!(" COMMENT {}", sql_string(&text))).unwrap_or_default();
-    format!("{} {}{constraint}{default}{comment}", quote_if_needed(&field.name), field.data_type.sql())
+    format!("{} {data_type}{constraint}{default}{}", quote_if_needed(&field.name), comment_clause(field))
 }
 
 /// As in `a INT,b STRING NOT NULL`.
 pub fn schema_ddl(fields: &[Field]) -> String {
-    fields.iter().map(column_ddl).collect::<Vec<_>>().join(",")
+    fields.iter().map(|field| column_ddl(field, &field.data_type.sql())).collect::<Vec<_>>().join(",")
 }
 
 /// What `printSchema` prints, down to so many levels.

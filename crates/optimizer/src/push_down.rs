@@ -44,10 +44,17 @@ impl Optimizer<'_> {
         match plan.node() {
             node if node.is_volatile() => Ok(map_inputs(plan, &mut |input| self.push_down(input))?.filter(conditions)),
             Node::Filter(condition) => {
-                let own = plan.id_set();
+                // A whole run of filters is taken at once, so that its conditions are gone over only once.
+                let (own, mut run, mut input) = (plan.id_set(), vec![self.conjuncts(condition)?], &inputs[0]);
+                while let Node::Filter(lower) = input.node()
+                    && !lower.is_volatile()
+                {
+                    run.push(self.conjuncts(lower)?);
+                    input = &input.inputs()[0];
+                }
                 let (local, correlated): (Vec<_>, Vec<_>) =
-                    self.conjuncts(condition)?.into_iter().partition(|part| uses_only(part, &own));
-                Ok(descend(|| self.filtered(&inputs[0], local.into_iter().chain(conditions).unique().collect()))?
+                    run.into_iter().rev().flatten().partition(|part| uses_only(part, &own));
+                Ok(descend(|| self.filtered(input, local.into_iter().chain(conditions).unique().collect()))?
                     .filter(correlated))
             }
             Node::Project(outputs) => {

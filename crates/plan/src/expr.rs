@@ -3,13 +3,16 @@
 //! Every operator is a [`Function`] under Spark's name for it: `+ - * / % div = <=> < <= > >= and or not in like ilike
 //! rlike between isnull isnotnull negative positive concat & | ^ ~ shiftleft shiftright shiftrightunsigned`.
 //! `a != b` is `not(a = b)`, `in` takes the value and then the candidates, and `like` may take an escape as its third
-//! argument. A row such as `(a, b)` is `struct(a, b)`.
+//! argument. A row such as `(a, b)` is a call of [`ROW`].
 
 use std::sync::Arc;
 
 use firesteel_types::{DataType, Literal, Span};
 
 use crate::{Name, Plan, PythonFunction};
+
+/// The function that `(a, b)` calls. It is `struct`, with another title.
+pub const ROW: &str = "row constructor";
 
 #[derive(Clone, Debug)]
 pub enum Expr {
@@ -94,6 +97,8 @@ pub enum Expr {
         values: Vec<Expr>,
         query: Arc<Plan>,
     },
+    /// Only as an argument of a table function.
+    Table(Box<TableArgument>),
     /// Only where a DataFrame call takes ordinary expressions, as `repartitionByRange` and `sort_array` callers do.
     SortOrder(Box<SortOrder>),
 }
@@ -139,6 +144,15 @@ pub struct SortOrder {
     pub expr: Expr,
     pub ascending: bool,
     pub nulls_first: bool,
+}
+
+/// `TABLE(query) PARTITION BY .. ORDER BY ..`.
+#[derive(Clone, Debug)]
+pub struct TableArgument {
+    pub query: Arc<Plan>,
+    pub single_partition: bool,
+    pub partition_by: Vec<Expr>,
+    pub order_by: Vec<SortOrder>,
 }
 
 /// What follows `OVER`. The parser has already replaced the names of a `WINDOW` clause by their definitions.
@@ -202,6 +216,12 @@ impl Expr {
 
     pub fn ascending(self) -> SortOrder {
         SortOrder { expr: self, ascending: true, nulls_first: true }
+    }
+}
+
+impl Function {
+    pub fn is_row(&self) -> bool {
+        [ROW, "struct"].contains(&self.name.as_str())
     }
 }
 

@@ -6,10 +6,12 @@
 mod expr;
 mod python;
 mod relation;
+mod stream;
 
 pub use expr::*;
 pub use python::*;
 pub use relation::*;
+pub use stream::{StreamOperator, WithState};
 
 /// The deepest tree that a front end hands on.
 pub const MAX_DEPTH: usize = 1000;

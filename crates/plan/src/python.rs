@@ -15,6 +15,7 @@ pub struct PythonFunction {
     pub shape: PythonShape,
     /// Of the Python that pickled it.
     pub version: String,
+    /// `Null` for a table function whose `analyze` method tells.
     pub returns: DataType,
     pub deterministic: bool,
 }

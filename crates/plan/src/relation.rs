@@ -219,6 +219,10 @@ pub enum PlanKind {
         inputs: Vec<Grouped>,
         function: Arc<PythonFunction>,
     },
+    Stream {
+        input: Arc<Plan>,
+        operator: crate::StreamOperator,
+    },
     Zip(Arc<Plan>, Arc<Plan>),
     Transpose {
         input: Arc<Plan>,

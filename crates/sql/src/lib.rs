@@ -8,6 +8,7 @@ mod lexer;
 mod parser;
 mod query;
 mod statement;
+mod substitution;
 mod types;
 
 use std::collections::HashMap;
@@ -20,7 +21,13 @@ pub use expr::decimal_literal;
 use lexer::Kind;
 use parser::Parser;
 pub use statement::*;
+use substitution::substitute;
 pub use types::{COLLATION_KEY, DEFAULT_KEY};
+
+/// How the properties start that a view keeps for itself.
+pub const VIEW_KEYS: &str = "firesteel.view.";
+/// The property that holds the words after `WITH SCHEMA`.
+pub const SCHEMA_MODE_KEY: &str = "firesteel.view.schemaMode";
 
 /// The values of `:name` and `?`.
 #[derive(Clone, Debug, Default)]
@@ -50,7 +57,7 @@ impl<'a> Context<'a> {
 }
 
 pub fn parse_statement(text: &str, context: &Context) -> Result<Statement> {
-    Parser::new(text, context).whole(Parser::statement)
+    Parser::new(&substitute(text, context.settings)?, context).whole(Parser::statement)
 }
 
 pub fn parse_query(text: &str, settings: &Settings) -> Result<Arc<Plan>> {
@@ -64,7 +71,7 @@ pub fn parse_view(text: &str, settings: &Settings, string: DataType) -> Result<A
 
 /// An expression, which may have an alias.
 pub fn parse_expression(text: &str, settings: &Settings) -> Result<Expr> {
-    Parser::new(text, &Context::new(settings)).whole(Parser::named_expression)
+    Parser::new(&substitute(text, settings)?, &Context::new(settings)).whole(Parser::named_expression)
 }
 
 /// The body of a function that returns a value: an expression, or a query that stands for its one value.
@@ -77,6 +84,11 @@ pub fn parse_function_body(text: &str, settings: &Settings) -> Result<Expr> {
 /// A table's name as SQL spells it.
 pub fn parse_name(text: &str, settings: &Settings) -> Result<Name> {
     Parser::new(text, &Context::new(settings)).whole(Parser::name)
+}
+
+/// A table's name, and the alias that may follow it.
+pub fn parse_target(text: &str, settings: &Settings) -> Result<(Name, Option<String>)> {
+    Parser::new(text, &Context::new(settings)).whole(Parser::target)
 }
 
 pub fn parse_data_type(text: &str, settings: &Settings) -> Result<DataType> {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use firesteel_plan::{Expr, MAX_DEPTH, Name, Window};
-use firesteel_types::{Error, ErrorClass, Result, Settings, Span, descend, error};
+use firesteel_types::{Error, ErrorClass, Result, Settings, Span, bail, descend, error};
 
 use crate::Context;
 use crate::lexer::{Kind, Token, tokenize, unescape};
@@ -22,6 +22,8 @@ pub(crate) struct Parser<'a> {
     /// The `WINDOW` definitions in scope with their sizes, innermost last.
     pub windows: Vec<(String, (Window, usize))>,
     double_quoted_names: bool,
+    /// Whether there is a `?` among the tokens.
+    has_markers: bool,
     /// How many nodes lie above the one being parsed.
     depth: usize,
     /// The depth of the deepest node within the one being parsed.
@@ -33,10 +35,12 @@ pub(crate) struct Parser<'a> {
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, context: &'a Context<'a>) -> Self {
         let settings = context.settings;
+        let tokens = tokenize(text, !settings.flag("spark.sql.legacy.consecutiveStringLiterals.enabled"));
         Self {
             text,
             shared_text: text.into(),
-            tokens: tokenize(text, !settings.flag("spark.sql.legacy.consecutiveStringLiterals.enabled")),
+            has_markers: tokens.iter().any(|token| matches!(token.kind, Kind::Marker(_))),
+            tokens,
             at: 0,
             context,
             settings,
@@ -299,6 +303,9 @@ impl<'a> Parser<'a> {
         self.advance();
         let (name, value) = match kind {
             Kind::Marker(index) => (format!("number {}", index + 1), given.positional.get(index)),
+            _ if self.has_markers => {
+                bail!(Analysis, "INVALID_QUERY_MIXED_QUERY_PARAMETERS", "A statement takes `?` or `:name`, not both.")
+            }
             _ => {
                 let name = self.identifier()?;
                 (format!("`{name}`"), given.named.get(&name))

@@ -20,6 +20,10 @@ impl DataType {
         }
     }
 
+    pub fn from_json_text(text: &str) -> Result<Self> {
+        Self::from_json(&serde_json::from_str(text).unwrap_or_default())
+    }
+
     pub fn from_json(json: &Json) -> Result<Self> {
         let invalid = || error!(IllegalArgument, "INVALID_JSON_DATA_TYPE", "`{json}` is not the JSON of a data type.");
         if let Some(name) = json.as_str() {
@@ -89,19 +93,30 @@ fn named_type(name: &str) -> Option<DataType> {
     plain.into_iter().chain([CalendarInterval, Variant]).chain(months).chain(days).find(|kind| kind.type_name() == name)
 }
 
-/// Where Spark notes that a string column was declared as `CHAR`.
+/// Where Spark notes that a string column was declared as `CHAR` or `VARCHAR`.
 const DECLARED_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 
 impl Field {
-    /// As queries see it: a `STRING`, whose metadata tells if it was a `CHAR`.
+    /// As queries see it: a `STRING`, whose metadata tells if it had a length.
     pub fn without_length_limits(&self) -> Field {
         let mut plain = Field { data_type: self.data_type.without_length_limits(), ..self.clone() };
-        if let DataType::Char(_) = self.data_type {
+        if let DataType::Char(_) | DataType::Varchar(_) = self.data_type {
             let mut metadata = field_to_json(self)["metadata"].take();
             metadata[DECLARED_TYPE] = self.data_type.to_string().into();
             plain.metadata = Some(metadata.to_string().into());
         }
         plain
+    }
+
+    /// As it was declared: the inverse of [`Field::without_length_limits`].
+    pub fn with_length_limits(&self) -> Field {
+        let mut metadata = field_to_json(self)["metadata"].take();
+        let declared =
+            metadata.as_object_mut().and_then(|entries| named_type(entries.remove(DECLARED_TYPE)?.as_str()?));
+        let Some(data_type) = declared.filter(|_| self.data_type == DataType::String) else { return self.clone() };
+        let metadata =
+            metadata.as_object().is_some_and(|entries| !entries.is_empty()).then(|| metadata.to_string().into());
+        Field { data_type, metadata, ..self.clone() }
     }
 }
 

@@ -220,6 +220,13 @@ impl Analyzer<'_> {
                 Some(ast::Expr::Star { qualifier, .. }) if counts_rows && function.args.len() == 1 => {
                     match qualifier.is_empty() {
                         true => vec![Resolved::new(Expr::literal(1), "1")],
+                        false
+                            if let Some(star) = source.filter(|_| {
+                                self.settings.flag("spark.sql.legacy.allowStarWithSingleTableIdentifierInCount")
+                            }) =>
+                        {
+                            self.expand(star)?
+                        }
                         false => bail!(
                             Analysis,
                             "INVALID_USAGE_OF_STAR_WITH_TABLE_IDENTIFIER_IN_COUNT",
@@ -231,7 +238,12 @@ impl Analyzer<'_> {
             });
             sources.resize(args.len(), source);
         }
-        if definition.name == "count" && args.is_empty() {
+        if definition.name == "count"
+            && args.is_empty()
+            && self.settings.flag("spark.sql.legacy.allowParameterlessCount")
+        {
+            return Ok(Resolved::new(self.call("count", [Expr::null(DataType::Int)])?, "count()"));
+        } else if definition.name == "count" && args.is_empty() {
             bail!(Analysis, "WRONG_NUM_ARGS.WITHOUT_SUGGESTION", "`count` needs an argument: write count(*).");
         }
         let counts_all =
@@ -285,7 +297,8 @@ impl Analyzer<'_> {
         window_order: Vec<SortKey>,
     ) -> Result<(Resolved, Option<Expr>)> {
         let (within, order_title) = self.sort_keys(&function.within_group)?;
-        let descending = within.first().is_some_and(|key| key.descending);
+        // Spark titles `mode` by the reverse of its order.
+        let descending = within.first().is_some_and(|key| key.descending != (definition.name == "mode"));
         let mut bound = self.bind(
             definition,
             function,

@@ -46,8 +46,22 @@ pub(crate) fn find<'a>(attributes: &'a [Attribute], parts: &[String], settings: 
 
 pub(crate) fn find_in<'a>(relation: &'a Relation, parts: &[String], settings: &Settings) -> Result<Found<'a>> {
     match find(&relation.output, parts, settings)? {
-        None if parts.len() > 1 => find(&relation.hidden, parts, settings),
+        None if parts.len() > 1 || settings.names_match(&parts[0], "_metadata") => {
+            find(&relation.hidden, parts, settings)
+        }
         found => Ok(found),
+    }
+}
+
+/// With the reason why the relation's files may have been misread, if their source gave one.
+pub(crate) fn missing_from(parts: &[String], relation: &Relation) -> Error {
+    let missing = unresolved_column(parts, &relation.output);
+    let marks = relation.hidden.iter().filter(|attribute| attribute.is_file_metadata());
+    let advice =
+        |marks: &str| Some(serde_json::from_str::<serde_json::Value>(marks).ok()?["advice"].as_str()?.to_owned());
+    match marks.filter_map(|attribute| advice(attribute.metadata.as_ref()?)).next() {
+        Some(advice) => error!(Analysis, missing.condition().to_owned(), "{} {advice}", missing.message()),
+        None => missing,
     }
 }
 
@@ -72,16 +86,10 @@ pub(crate) fn unresolved_column(parts: &[String], candidates: &[Attribute]) -> E
             "UNRESOLVED_COLUMN.WITHOUT_SUGGESTION", "The name {name} cannot be resolved: there is no such column."
         );
     }
-    let hint = match candidates {
-        [only] if only.name.contains([';', '\t', '|']) => {
-            " The only column's name holds separators: if it came from a CSV file, read that with the option `sep`."
-        }
-        _ => "",
-    };
     error!(
         Analysis,
         "UNRESOLVED_COLUMN.WITH_SUGGESTION",
-        "The name {name} cannot be resolved to a column. Did you mean one of [{nearest}]?{hint}"
+        "The name {name} cannot be resolved to a column. Did you mean one of [{nearest}]?"
     )
 }
 
@@ -123,7 +131,7 @@ impl Level {
 impl Analyzer<'_> {
     pub(super) fn column(&mut self, parts: &[String]) -> Result<Resolved> {
         let Some((base, used)) = self.meaning(parts)? else {
-            return Err(unresolved_column(parts, &self.level.input.output));
+            return Err(missing_from(parts, &self.level.input));
         };
         self.fields_of(base, &parts[used..])
     }

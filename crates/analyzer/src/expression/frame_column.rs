@@ -6,8 +6,9 @@ use firesteel_expr::ColumnId;
 use firesteel_types::{Result, bail};
 use foldhash::HashMap;
 
+use super::Resolved;
 use super::column::find_in;
-use super::{Resolved, unresolved_column};
+use super::column::missing_from;
 use crate::Analyzer;
 use crate::level::{Clause, Level};
 use crate::relation::{Attribute, Relation};
@@ -81,7 +82,7 @@ impl Analyzer<'_> {
 
     fn trace_column(&self, level: &Level, plan_id: i64, parts: &[String]) -> Result<Option<(Attribute, usize)>> {
         let named_in = |frame: &Relation| {
-            let found = find_in(frame, parts, self.settings)?.ok_or_else(|| unresolved_column(parts, &frame.output))?;
+            let found = find_in(frame, parts, self.settings)?.ok_or_else(|| missing_from(parts, frame))?;
             Ok::<_, firesteel_types::Error>((found.0.column.id, found.1))
         };
         let mut best: Option<(&Attribute, usize, usize, bool)> = None;

@@ -24,6 +24,7 @@ use firesteel_types::{Result, bail, descend};
 pub(crate) use column::{find, unresolved_column};
 pub(crate) use equivalence::equivalent;
 pub(crate) use session_window::SESSION_COLUMN;
+pub use special::SPECIAL_FUNCTIONS;
 
 use crate::Analyzer;
 use crate::relation::Attribute;
@@ -173,6 +174,11 @@ impl Analyzer<'_> {
             ast::Expr::ScalarSubquery(query) => self.scalar_subquery(query),
             ast::Expr::Exists(query) => self.exists(query),
             ast::Expr::InSubquery { values, query } => self.in_subquery(values, query),
+            ast::Expr::Table(_) => bail!(
+                Analysis,
+                "DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE",
+                "Only a table function written in Python takes a table."
+            ),
             ast::Expr::SortOrder(order) => self.resolve(&order.expr),
         })
     }

@@ -29,6 +29,10 @@ impl Analyzer<'_> {
 
     /// Replaces the key at `place`, each row's own window, with its session among the rows that share the other keys.
     pub(crate) fn merge_sessions(&self, mut plan: Logical, keys: &mut [Expr], place: usize) -> Result<Logical> {
+        // A stream merges them in its state, with those of earlier batches.
+        if plan.is_stream() {
+            return Ok(plan);
+        }
         let own = keys[place].clone();
         let part = |name: &str| {
             let name = Resolved::new(Expr::literal(name), "");

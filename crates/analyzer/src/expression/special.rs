@@ -9,6 +9,31 @@ use super::Resolved;
 use crate::Analyzer;
 use crate::hoisted::Item;
 
+/// The built-in functions that are not in the table of functions, since the analyzer or the parser binds them.
+pub const SPECIAL_FUNCTIONS: &[&str] = &[
+    "case",
+    "cast",
+    "collations",
+    "current_catalog",
+    "current_database",
+    "current_path",
+    "current_schema",
+    "current_user",
+    "explode_outer",
+    "grouping",
+    "grouping_id",
+    "inline_outer",
+    "posexplode_outer",
+    "range",
+    "session_user",
+    "session_window",
+    "sql_keywords",
+    "struct",
+    "user",
+    "variant_explode_outer",
+    "window",
+];
+
 impl Analyzer<'_> {
     pub(super) fn special_function(&mut self, name: &str, function: &ast::Function) -> Result<Option<Resolved>> {
         let session_value = |value: String, title: &str| match function.args.len() {
@@ -16,13 +41,17 @@ impl Analyzer<'_> {
             count => bail!(Analysis, "WRONG_NUM_ARGS.WITHOUT_SUGGESTION", "`{name}` takes no arguments, not {count}."),
         };
         let resolved = match name {
-            "struct" => self.structure(&function.args),
+            "struct" | ast::ROW => self.structure(&function.args, name == ast::ROW),
             "grouping" | "grouping_id" => self.grouping_id(name, &function.args),
             "window" => self.time_window(&function.args),
             "current_database" | "current_schema" => {
                 session_value(self.environment.current_database(), "current_schema")
             }
             "current_catalog" => session_value("spark_catalog".into(), name),
+            "current_path" => session_value(
+                format!("system.builtin,system.session,spark_catalog.{}", self.environment.current_database()),
+                name,
+            ),
             "current_user" | "user" | "session_user" => session_value(self.environment.current_user(), name),
             "session_window" => self.session_window(&function.args),
             _ => return Ok(None),
@@ -30,7 +59,7 @@ impl Analyzer<'_> {
         resolved.map(Some)
     }
 
-    fn structure(&mut self, args: &[ast::Expr]) -> Result<Resolved> {
+    fn structure(&mut self, args: &[ast::Expr], is_row: bool) -> Result<Resolved> {
         let mut parts = Vec::new();
         for arg in args {
             // A cast column is named for the column in a select list, but not as a field.
@@ -51,7 +80,13 @@ impl Analyzer<'_> {
             metadata: part.metadata.clone(),
             ..Field::new(name.as_str(), part.expr.data_type().clone(), part.expr.nullable())
         };
-        let title = format!("struct({})", parts.iter().map(|(_, part)| &part.title).join(", "));
+        let title = match is_row {
+            true => format!(
+                "named_struct({})",
+                parts.iter().map(|(name, part)| format!("{name}, {}", part.title)).join(", ")
+            ),
+            false => format!("struct({})", parts.iter().map(|(_, part)| &part.title).join(", ")),
+        };
         Ok(Resolved::new(expr.relabel(DataType::structure(parts.iter().map(field)), false), title))
     }
 

@@ -60,6 +60,7 @@ impl Analyzer<'_> {
             let columns = relation
                 .hidden
                 .iter()
+                .filter(|attribute| !attribute.is_file_metadata())
                 .chain(&*relation.output)
                 .filter(|attribute| has_qualifier(attribute, qualifier, self.settings));
             columns.map(Resolved::of).collect()

@@ -3,19 +3,37 @@
 use std::mem::discriminant;
 
 use firesteel_expr::{Column, ColumnId, Expr};
-use firesteel_logical::{AggregateCall, Join, JoinKind, Logical, Node};
+use firesteel_logical::{AggregateCall, Join, JoinKind, Logical, Named, Node};
 use firesteel_plan::{self as ast, Plan};
-use firesteel_types::{DataType, Result, bail};
+use firesteel_types::{DataType, Result, Value, bail, descend};
 use itertools::Itertools;
 
 use super::Resolved;
 use crate::Analyzer;
 use crate::hoisted::Item;
+use crate::level::Clause;
+
+const JOINS_FOR_IN: &str = "spark.sql.optimizer.optimizeUncorrelatedInSubqueriesInJoinCondition.enabled";
 
 fn added_by(kind: JoinKind, subquery: &Logical) -> Vec<Column> {
     match kind {
         JoinKind::Mark(id) => vec![Column { id, data_type: DataType::Boolean, nullable: false }],
         _ => subquery.columns().to_vec(),
+    }
+}
+
+/// As before Spark 4, a correlated aggregate of no rows gives no row.
+fn without_empty_groups(plan: &Logical) -> Logical {
+    if !plan.is_correlated() {
+        return plan.clone();
+    }
+    let inputs = descend(|| plan.inputs().iter().map(without_empty_groups).collect());
+    match plan.node() {
+        Node::Aggregate { keys, calls } if keys.is_empty() => {
+            let grouped = Node::Aggregate { keys: vec![Named::fresh(Expr::literal(true))], calls: calls.clone() };
+            Logical::new(grouped, inputs).select(plan.columns())
+        }
+        _ => plan.with_inputs(inputs),
     }
 }
 
@@ -80,15 +98,24 @@ impl Analyzer<'_> {
         Ok(Resolved::new(value, format!("scalarsubquery({outer})")))
     }
 
-    pub(super) fn exists(&mut self, query: &Plan) -> Result<Resolved> {
+    /// A subquery of `EXISTS` or `IN`.
+    fn predicate_subquery(&mut self, query: &Plan) -> Result<(Logical, String)> {
         let (plan, outer) = self.subquery(query)?;
+        let loses_empty_groups =
+            self.settings.flag("spark.sql.optimizer.decorrelateExistsSubqueryLegacyIncorrectCountHandling.enabled");
+        Ok((if loses_empty_groups { without_empty_groups(&plan) } else { plan }, outer))
+    }
+
+    pub(super) fn exists(&mut self, query: &Plan) -> Result<Resolved> {
+        let (plan, outer) = self.predicate_subquery(query)?;
         Ok(Resolved::new(self.mark(plan, Vec::new()), format!("exists({outer})")))
     }
 
-    /// Where the SQL standard has null, Spark has false, both for `IN` and for `NOT IN`.
+    /// Where the SQL standard has null, Spark has false, both for `IN` and for `NOT IN`. Only in a join's
+    /// condition, and only where it makes no join of the subquery, does it follow the standard.
     pub(super) fn in_subquery(&mut self, values: &[ast::Expr], query: &Plan) -> Result<Resolved> {
         let mut values = self.resolve_all(values)?;
-        let (plan, outer) = self.subquery(query)?;
+        let (plan, outer) = self.predicate_subquery(query)?;
         let title = match values.as_slice() {
             [value] => value.title.clone(),
             _ => format!(
@@ -125,16 +152,32 @@ impl Analyzer<'_> {
             self.call("=", [self.cast(value.expr.clone(), &wider)?, self.cast(column.expr(), &wider)?])
         };
         let equalities = values.iter().zip(plan.columns()).map(equality).collect::<Result<Vec<_>>>()?;
+        let title = format!("({title} IN (listquery({outer})))");
+        let null_is_final = self.settings.null_in_nothing_is_null();
+        if null_is_final
+            && matches!(values.as_slice(), [value] if value.expr.constant().is_ok_and(|value| value == Some(Value::Null)))
+        {
+            return Ok(Resolved::new(Expr::null(DataType::Boolean), title));
+        }
+        let stays_in_condition = values.iter().all(|value| value.expr.is_foldable())
+            || self.settings.get(JOINS_FOR_IN).is_some_and(|flag| flag.eq_ignore_ascii_case("false"));
+        let three_valued =
+            matches!(self.level.clause, Clause::Join | Clause::SelfJoin) && !plan.is_correlated() && stays_in_condition;
         let unknown = match values.as_slice() {
-            _ if !self.level.is_negated || !equalities.iter().any(Expr::nullable) => None,
+            _ if !(self.level.is_negated || three_valued) || !equalities.iter().any(Expr::nullable) => None,
             [value] => Some(self.meets_null(&value.expr, plan.clone())?),
             _ => Some(self.mark(plan.clone(), vec![self.call("isnull", [Expr::all(equalities.clone())])?])),
         };
         let found = self.mark(plan, equalities);
-        Ok(Resolved::new(
-            Expr::any(std::iter::once(found).chain(unknown)),
-            format!("({title} IN (listquery({outer})))"),
-        ))
+        let unknown = match unknown {
+            Some(unknown) if three_valued => {
+                let null_value = values.first().filter(|_| null_is_final && values.len() == 1);
+                let null_value = null_value.map(|value| self.call("isnull", [value.expr.clone()])).transpose()?;
+                Some(Expr::all([Expr::any(std::iter::once(unknown).chain(null_value)), Expr::null(DataType::Boolean)]))
+            }
+            unknown => unknown,
+        };
+        Ok(Resolved::new(Expr::any(std::iter::once(found).chain(unknown)), title))
     }
 
     /// Whether comparing a value with a plan's one column gives null for some row, found by counting.

@@ -61,6 +61,8 @@ impl Analyzer<'_> {
 
     pub(super) fn event_time(&mut self, time: &ast::Expr) -> Result<Expr> {
         let time = self.typed(time)?;
+        let time =
+            if matches!(time.data_type(), DataType::Struct(_)) { self.call("window_time", [time])? } else { time };
         if *time.data_type() == DataType::TimestampNtz { Ok(time) } else { self.cast(time, &DataType::Timestamp) }
     }
 

@@ -1,7 +1,7 @@
 //! Window functions and their frames.
 
 use firesteel_expr::{Column, ColumnId, Definition, Expr, FunctionKind, Kernel, SortKey, wider_type};
-use firesteel_logical::{Bound, Node, WindowCall};
+use firesteel_logical::{Bound, Named, Node, WindowCall};
 use firesteel_plan::{self as ast, FrameUnit};
 use firesteel_types::{DataType, Result, Value, bail};
 use itertools::Itertools;
@@ -63,6 +63,19 @@ impl Analyzer<'_> {
             Some(frame) => self.frame(frame, &mut order)?,
             None => Frame::default_for(!order.is_empty()),
         };
+        let is_whole = order.is_empty() && frame.start == Bound::Unbounded && frame.end == Bound::Unbounded;
+        let sorts_itself = match definition.name {
+            "median" | "percentile_cont" | "percentile_disc" => true,
+            name => name == "listagg" && !function.within_group.is_empty(),
+        };
+        if sorts_itself && !is_whole {
+            bail!(
+                Analysis,
+                "INVALID_WINDOW_SPEC_FOR_AGGREGATION_FUNC",
+                "The window of `{}` takes no ORDER BY and no frame.",
+                definition.name
+            );
+        }
         if let Some(required) = self.required_frame(definition, function)? {
             if window.frame.is_some() && frame.title != required {
                 bail!(
@@ -83,13 +96,14 @@ impl Analyzer<'_> {
             partition_title.iter().chain(&order_title).chain([&frame.title]).join(" ")
         );
 
-        let partition: Vec<Expr> = partition.into_iter().map(|key| key.expr).collect();
+        let partition: Vec<Expr> = partition.into_iter().map(|key| self.settled(key.expr)).collect();
+        order.iter_mut().for_each(|key| key.expr = self.settled(key.expr.clone()));
         let expr = bound.expr.replace(&mut |part| {
             matches!(part.as_function()?.kernel, Kernel::Aggregate(_) | Kernel::Window(_)).then(|| {
                 let id = ColumnId::fresh();
                 let call = WindowCall {
                     id,
-                    call: part.clone(),
+                    call: part.with_args(part.args().iter().map(|arg| self.settled(arg.clone())).collect()),
                     filter: filter.clone(),
                     start: frame.start.clone(),
                     end: frame.end.clone(),
@@ -103,6 +117,17 @@ impl Analyzer<'_> {
             })
         });
         Ok(Resolved::new(expr, title))
+    }
+
+    /// What varies with a row's place, or by chance, is computed once, before the window moves the row.
+    fn settled(&mut self, expr: Expr) -> Expr {
+        if !expr.is_volatile() {
+            return expr;
+        }
+        let named = Named::fresh(expr);
+        let column = named.column().expr();
+        self.level.hoisted.0.push(Item::Operator(Node::Project(vec![named])));
+        column
     }
 
     fn distinct_is_plain(&self, definition: &Definition) -> bool {

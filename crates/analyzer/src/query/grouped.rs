@@ -163,6 +163,12 @@ impl Analyzer<'_> {
             false => Ok(key.clone()),
         };
         let mut values = keys.exprs.iter().map(comparable).collect::<Result<Vec<_>>>()?;
+        // A key that depends on a row's place is computed while the row is still there.
+        for value in values.iter_mut().filter(|value| value.is_volatile()) {
+            let settled = Named::fresh(value.clone());
+            *value = settled.column().expr();
+            plan = plan.extend(vec![settled]);
+        }
         if let Some((_, session)) = time_window.as_ref().filter(|(name, _)| name == SESSION_COLUMN) {
             let place = values.iter().position(|key| key == session).filter(|_| keys.sets.is_none());
             let place =

@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use crate::Analyzer;
-use crate::expression::find;
 use crate::hoisted::{Hoisted, Item};
 use crate::level::Clause;
 use crate::relation::{Attribute, Relation};
@@ -107,7 +106,7 @@ impl Analyzer<'_> {
             right,
             left_plan.clone().join(right_plan.clone(), Join { kind: JoinKind::Inner, ..join.clone() }),
         );
-        let clause = if shares_ids && equates_column_with_itself(written) { Clause::SelfJoin } else { Clause::Select };
+        let clause = if shares_ids && equates_column_with_itself(written) { Clause::SelfJoin } else { Clause::Join };
         let (condition, hoisted) = self.over(&pairs, clause, |this| this.typed(written))?;
         let mut condition = self.condition(condition, "JOIN_CONDITION_IS_NOT_BOOLEAN_TYPE")?;
         if condition.is_volatile() {
@@ -150,9 +149,9 @@ impl Analyzer<'_> {
     /// The keys come first, each once.
     fn join_using(&mut self, left: &Relation, right: &Relation, join: Join, names: &[String]) -> Result<Relation> {
         let key = |side: &Relation, which: &str, name: &String| {
-            let found = find(&side.output, std::slice::from_ref(name), self.settings)?
-                .map(|(attribute, _)| attribute.column.clone());
-            found.ok_or_else(|| {
+            // Of several columns with the name, the first is the key.
+            let found = side.output.iter().find(|attribute| self.settings.names_match(&attribute.name, name));
+            found.map(|attribute| attribute.column.clone()).ok_or_else(|| {
                 let known = side.output.iter().map(|attribute| format!("`{}`", attribute.name)).join(", ");
                 error!(
                     Analysis,

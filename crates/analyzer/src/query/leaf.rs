@@ -114,6 +114,7 @@ impl Analyzer<'_> {
         }
         match (function.name.to_ascii_lowercase().as_str(), function.args.as_slice()) {
             ("range", args) => return self.range_function(args),
+            ("n_degree_association", args) => return self.association(args),
             ("collations", []) => return listings::collations(),
             ("sql_keywords", []) => return listings::keywords(),
             (name @ ("collations" | "sql_keywords"), _) => {
@@ -128,6 +129,9 @@ impl Analyzer<'_> {
         match self.environment.function(&function.name)? {
             Some(defined) => {
                 Ok(self.over(&input, Clause::Select, |this| this.table_sql_function(&defined, &function.args))?.0)
+            }
+            None if firesteel_functions::lookup(&function.name.to_lowercase()).is_some() => {
+                bail!(Analysis, "NOT_A_TABLE_FUNCTION", "`{}` gives a value, not a table.", function.name)
             }
             None => {
                 bail!(Analysis, "UNRESOLVABLE_TABLE_VALUED_FUNCTION", "There is no table function `{}`.", function.name)

@@ -1,5 +1,7 @@
 //! Resolves the operators of a query.
 
+mod association;
+mod broadcast;
 mod common_table;
 mod grouped;
 mod grouping_sets;
@@ -26,6 +28,7 @@ use crate::relation::Relation;
 impl Analyzer<'_> {
     pub(crate) fn relation(&mut self, plan: &Plan) -> Result<Relation> {
         let relation = descend(|| self.operator(&plan.kind))?;
+        let relation = self.broadcast_if_named(relation, &plan.kind);
         Ok(match (plan.id, relation.plan_id) {
             (None, _) => relation,
             (new, old) if new == old => relation,
@@ -50,7 +53,7 @@ impl Analyzer<'_> {
             PlanKind::Table { name, options, span } => {
                 self.table(name, options).map_err(|error| error.at(span.as_ref()))
             }
-            PlanKind::Files(files) => Ok(Relation::scan(self.environment.files(files)?)),
+            PlanKind::Files(files) => self.environment.files(files),
             PlanKind::Local { fields, batches } => leaf::local(fields, batches),
             PlanKind::Values(rows) => self.values(rows),
             PlanKind::Range { start, end, step, partitions } => leaf::range(*start, *end, *step, *partitions),
@@ -140,6 +143,7 @@ impl Analyzer<'_> {
             PlanKind::RepartitionBy { input, keys, partitions } => {
                 with(input, &|this, input| this.repartition_by(input, keys, *partitions))
             }
+            PlanKind::Hint { input, name, parameters } if broadcast::is_hint(name) => self.broadcast(input, parameters),
             PlanKind::Hint { input, name, parameters } => {
                 with(input, &|this, input| this.hint(input, name, parameters))
             }
@@ -169,6 +173,7 @@ impl Analyzer<'_> {
                 with(input, &|this, input| this.map_partitions(function, &input, &input.fields()))
             }
             PlanKind::MapGroups { inputs, function } => self.map_groups(function, inputs),
+            PlanKind::Stream { input, operator } => with(input, &|this, input| this.stream_operator(input, operator)),
             PlanKind::Zip(left, right) => Self::zip(&self.relation(left)?, &self.relation(right)?),
             PlanKind::Transpose { input, index } => with(input, &|this, input| this.transpose(input, index.as_ref())),
             PlanKind::Observe { input, name, metrics } => {

@@ -76,7 +76,11 @@ impl Analyzer<'_> {
         Ok(input.with_plan(input.logical.clone().under(Node::Sort { keys, global })))
     }
 
-    fn ordered(&mut self, input: &Relation, order: &[SortOrder]) -> Result<(Relation, Vec<firesteel_expr::SortKey>)> {
+    pub(crate) fn ordered(
+        &mut self,
+        input: &Relation,
+        order: &[SortOrder],
+    ) -> Result<(Relation, Vec<firesteel_expr::SortKey>)> {
         let ((mut keys, _), hoisted) = self.over(input, Clause::Narrow, |this| this.sort_keys(order))?;
         let input = self.provide(input, keys.iter_mut().map(|key| &mut key.expr).collect(), hoisted)?;
         Ok((input, keys))
@@ -94,7 +98,7 @@ impl Analyzer<'_> {
         bail!(Analysis, format!("INVALID_LIMIT_LIKE_EXPRESSION.{problem}"), "The {clause} `{}` {cause}.", count.title)
     }
 
-    pub(super) fn repartition_by(
+    pub(crate) fn repartition_by(
         &mut self,
         input: Relation,
         keys: &[ast::Expr],
@@ -109,18 +113,26 @@ impl Analyzer<'_> {
                 repartition(&input, Scheme::Range(keys), count)
             }
             None => {
-                let target = match keys {
-                    [ast::Expr::Function(direct)] if direct.name == "direct_shuffle_partition_id" => {
-                        ast::Expr::call("nvl", direct.args.iter().cloned().chain([ast::Expr::literal(0)]))
-                    }
-                    _ => ast::Expr::call("hash", keys.iter().cloned()),
-                };
-                let (target, hoisted) = self.over(&input, Clause::Narrow, |this| this.typed(&target))?;
+                let (target, hoisted) = self.over(&input, Clause::Narrow, |this| this.partition_number(keys))?;
                 let mut target = self.cast(target, &DataType::Int)?;
                 let input = self.provide(&input, vec![&mut target], hoisted)?;
                 repartition(&input, Scheme::ByValue(target), count)
             }
         }
+    }
+
+    fn partition_number(&mut self, keys: &[ast::Expr]) -> Result<firesteel_expr::Expr> {
+        if let [ast::Expr::Function(direct)] = keys
+            && direct.name == "direct_shuffle_partition_id"
+        {
+            return self.typed(&ast::Expr::call("nvl", direct.args.iter().cloned().chain([ast::Expr::literal(0)])));
+        }
+        let keys = self.resolve_all(keys)?;
+        let comparable = |key: crate::expression::Resolved| match key.expr.data_type().has_collation() {
+            true => self.call("collation_key", [key.expr]),
+            false => Ok(key.expr),
+        };
+        self.call("hash", keys.into_iter().map(comparable).collect::<Result<Vec<_>>>()?)
     }
 
     /// Only the hints that set partitions change what users see. The optimizer chooses joins by size.

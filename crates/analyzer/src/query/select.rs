@@ -28,6 +28,7 @@ impl Analyzer<'_> {
         having: Option<&ast::Expr>,
     ) -> Result<Relation> {
         let ((items, keys), hoisted) = self.over(&input, Clause::Select, |this| {
+            this.level.makes_groups = grouping.is_some();
             this.name_time_windows(grouping)?;
             let items = this.select_list(columns)?;
             let keys = grouping.map(|grouping| this.grouping_keys(grouping, &items)).transpose()?;
@@ -44,6 +45,7 @@ impl Analyzer<'_> {
         aggregates: &[ast::Expr],
     ) -> Result<Relation> {
         let ((items, keys), hoisted) = self.over(&input, Clause::Select, |this| {
+            this.level.makes_groups = true;
             let (keys, mut items) = listed_keys(grouping, &mut |key| match key {
                 // Unlike in a select list, a cast key is not named for its column.
                 ast::Expr::Cast { .. } => Ok(vec![Resolved { name: None, ..this.resolve(key)? }]),

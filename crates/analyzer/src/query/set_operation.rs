@@ -32,6 +32,9 @@ fn check_comparable<'a>(attributes: impl IntoIterator<Item = &'a Attribute>) -> 
 
 pub(crate) fn distinct(input: &Relation) -> Result<Relation> {
     check_comparable(&*input.output)?;
+    if input.logical.is_stream() {
+        return Ok(crate::stream::deduplicate(input, &*input.output, false));
+    }
     let mut keys: Vec<Named> =
         input.output.iter().map(|attribute| Named::pass(&attribute.column)).unique_by(|key| key.id).collect();
     // With no key at all, an empty input would still give a row.
@@ -43,7 +46,11 @@ pub(crate) fn distinct(input: &Relation) -> Result<Relation> {
 /// The plan's columns under the names of `like`, by position.
 pub(super) fn named_like(like: &Relation, plan: Logical) -> Relation {
     let pairs = || like.output.iter().zip(plan.columns());
-    let output = pairs().map(|(attribute, column)| Attribute { column: column.clone(), ..attribute.clone() }).collect();
+    let named = |(attribute, column): (&Attribute, &Column)| {
+        let metadata = attribute.metadata.clone().filter(|_| attribute.column.data_type.same_as(&column.data_type));
+        Attribute { column: column.clone(), metadata, ..attribute.clone() }
+    };
+    let output = pairs().map(named).collect();
     let renamed: foldhash::HashMap<_, _> =
         pairs().map(|(attribute, column)| (attribute.column.id, column.id)).collect();
     Relation::new(plan.clone(), output)
@@ -248,6 +255,9 @@ impl Analyzer<'_> {
         let (keys, others): (Vec<_>, Vec<_>) =
             input.output.iter().unique_by(|attribute| attribute.column.id).partition(is_key);
         check_comparable(keys.iter().copied())?;
+        if input.logical.is_stream() {
+            return Ok(crate::stream::deduplicate(&input, keys, false));
+        }
         let first = |attribute: &Attribute| {
             let call = self.call("first", [attribute.expr()])?.with_nullable(attribute.column.nullable);
             Ok(AggregateCall { id: attribute.column.id, call, distinct: false, filter: None })

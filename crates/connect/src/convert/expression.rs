@@ -1,6 +1,6 @@
 //! Expressions.
 
-use firesteel_plan::{Bound, CastMode, Expr, Frame, FrameUnit, Function, SortOrder, Window};
+use firesteel_plan::{Bound, CastMode, Expr, Frame, FrameUnit, Function, SortOrder, TableArgument, Window};
 use firesteel_sql::{parse_column_name, parse_expression};
 use firesteel_types::{Result, descend, unsupported};
 
@@ -147,7 +147,16 @@ impl Converter<'_> {
                 Ok(single) => Expr::InSubquery { values: single.into(), query },
                 Err(values) => Expr::InSubquery { values, query },
             },
-            _ => return Err(unsupported!("a table as a function's argument")),
+            SubqueryType::TableArg => {
+                let options = subquery.table_arg_options.unwrap_or_default();
+                Expr::Table(Box::new(TableArgument {
+                    query,
+                    single_partition: options.with_single_partition(),
+                    partition_by: self.expressions(options.partition_spec)?,
+                    order_by: options.order_spec.into_iter().map(|key| self.sort_order(key)).collect::<Result<_>>()?,
+                }))
+            }
+            SubqueryType::Unknown => return Err(unsupported!("a subquery of an unknown kind")),
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use firesteel_plan::{Expr, Grouped, PlanKind, PythonFunction, PythonShape};
-use firesteel_types::{Result, unsupported};
+use firesteel_types::{DataType, Result, unsupported};
 
 use super::Converter;
 use crate::decode::required;
@@ -17,13 +17,8 @@ fn shape_of(evaluation: i32) -> Result<PythonShape> {
         100 | 101 | 200 | 250 => PythonShape::Scalar,
         204 | 251 => PythonShape::ScalarIterator,
         202 | 217 | 252 | 254 => PythonShape::Aggregate,
-        0 | 201 | 205..=207 | 209 | 210 | 215 | 216 | 300 | 301 => PythonShape::Rows,
-        302 => return Err(unsupported!("`arrow_udtf`")),
-        other => {
-            return Err(unsupported!(
-                "Python functions of evaluation type {other}, such as those with streaming state"
-            ));
-        }
+        0 | 1 | 201 | 205..=214 | 215 | 216 | 300..=302 => PythonShape::Rows,
+        other => return Err(unsupported!("Python functions of evaluation type {other}")),
     })
 }
 
@@ -53,16 +48,14 @@ impl Converter<'_> {
         message: proto::CommonInlineUserDefinedTableFunction,
     ) -> Result<(Arc<PythonFunction>, Vec<Expr>)> {
         let table::Function::PythonUdtf(python) = required(message.function, "function")?;
-        let returns = python
-            .return_type
-            .ok_or_else(|| unsupported!("a table function with an `analyze` method (give it a returnType)"))?;
+        let returns = python.return_type.map(|schema| self.schema(schema)).transpose()?;
         let function = PythonFunction {
             name: message.function_name,
             pickled: python.command.as_ref().into(),
             evaluation: python.eval_type,
             shape: shape_of(python.eval_type)?,
             version: python.python_ver,
-            returns: firesteel_types::DataType::structure(self.schema(returns)?),
+            returns: returns.map_or(DataType::Null, DataType::structure),
             deterministic: message.deterministic,
         };
         Ok((Arc::new(function), self.expressions(message.arguments)?))

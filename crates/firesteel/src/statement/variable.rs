@@ -1,17 +1,31 @@
 //! Session variables, and `EXECUTE IMMEDIATE`.
 
-use firesteel_plan::{CastMode, Expr, Name, PlanKind};
+use std::sync::Arc;
+
+use firesteel_plan::{CastMode, Expr, Name, Plan, PlanKind};
 use firesteel_sql::Parameters;
 use firesteel_types::arrow::value_at;
 use firesteel_types::{DataType, Literal, Result, bail, descend, error};
 
 use super::check_distinct;
+use super::defaults::with_defaults;
 use crate::scope::session_name;
 use crate::session::Variable;
 use crate::{Frame, Session};
 
 fn unresolved(name: &Name) -> firesteel_types::Error {
     error!(Analysis, "UNRESOLVED_VARIABLE", "There is no variable `{}`.", name.join("`.`"))
+}
+
+fn misplaced_default(cause: firesteel_types::Error) -> firesteel_types::Error {
+    match cause.condition().starts_with("UNRESOLVED_COLUMN")
+        && cause.message().to_uppercase().starts_with("THE NAME `DEFAULT`")
+    {
+        true => {
+            error!(Analysis, "DEFAULT_PLACEMENT_INVALID", "DEFAULT stands for a whole value, not for a part of one.")
+        }
+        false => cause,
+    }
 }
 
 fn converted(value: Expr, to: &DataType) -> Expr {
@@ -53,7 +67,9 @@ impl Session {
             let key = self.variable_key(&name)?;
             let Variable { value: old, default } =
                 self.state.read().variables.get(&key).cloned().ok_or_else(|| unresolved(&name))?;
-            let value = self.evaluate(&converted(value.unwrap_or_else(|| default.clone()), &old.data_type))?;
+            let value = self
+                .evaluate(&converted(value.unwrap_or_else(|| default.clone()), &old.data_type))
+                .map_err(misplaced_default)?;
             changed.push((key, Variable { value, default }));
         }
         check_distinct(changed.iter().map(|(key, _)| key.as_str()), "DUPLICATE_ASSIGNMENTS")?;
@@ -61,7 +77,17 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn set_variables_from(&self, names: &[Name], query: &Frame) -> Result<()> {
+    pub(super) fn set_variables_by_query(&self, names: &[Name], query: &Arc<Plan>) -> Result<()> {
+        let default_at = |position: usize| {
+            let key = names.get(position).map(|name| self.variable_key(name)).transpose()?;
+            Ok(key.and_then(|key| Some(self.state.read().variables.get(&key)?.default.clone())))
+        };
+        // A column that is named `default` goes before the word.
+        let rows = self.frame(query).or_else(|_| self.frame(&*with_defaults(query, &default_at)?));
+        self.set_variables_from(names, &rows.map_err(misplaced_default)?)
+    }
+
+    fn set_variables_from(&self, names: &[Name], query: &Frame) -> Result<()> {
         let fields = query.fields();
         if fields.len() != names.len() {
             bail!(
@@ -105,7 +131,18 @@ impl Session {
             }
             parameters.positional.push(value);
         }
-        let statement = self.parse(&text, &parameters)?;
+        let has_unnamed = parameters.named.len() < parameters.positional.len();
+        let statement = self.parse(&text, &parameters).map_err(|cause| match cause.condition() {
+            "UNBOUND_SQL_PARAMETER" if has_unnamed && !text.contains('?') => {
+                error!(
+                    Analysis,
+                    "ALL_PARAMETERS_MUST_BE_NAMED",
+                    "{} Give each value after USING a name.",
+                    cause.message()
+                )
+            }
+            _ => cause,
+        })?;
         if matches!(
             statement,
             firesteel_sql::Statement::Session(firesteel_sql::SessionCommand::ExecuteImmediate { .. })

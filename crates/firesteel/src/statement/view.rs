@@ -14,6 +14,7 @@ use super::{check_distinct, check_folder_name};
 use crate::schema::{COMMENT_KEY, set_entry};
 use crate::scope::{References, Scope, session_name};
 use crate::session::View;
+use crate::view_schema::names_property;
 use crate::{GLOBAL_VIEWS, Session};
 
 impl Session {
@@ -23,6 +24,9 @@ impl Session {
         scope.references = Some(&references);
         let relation = scope.analyze(&view.query)?;
         let fields = named_fields(relation.fields(), &view.columns)?;
+        let names = names_property(&relation.fields());
+        view.properties.retain(|(key, _)| *key != names.0);
+        view.properties.push(names);
         let full_name = match (view.scope, session_name(&view.name)) {
             (ViewScope::Persistent, _) => scope.address(&view.name)?.parts(),
             (ViewScope::Session, Some(name)) => vec![name.clone()],
@@ -88,9 +92,8 @@ impl Session {
             properties: view.properties.into_iter().collect(),
             body,
         };
-        self.engine().catalog.change(|contents| {
-            let tables = &mut contents.database(&address.database)?.tables;
-            match (tables.get(&address.name).map(|table| &table.body), view.if_exists) {
+        self.catalog()?.change_table(&address.database, &address.name, &mut |entry| {
+            match (entry.as_ref().map(|table| &table.body), view.if_exists) {
                 (Some(_), IfExists::Ignore) => {}
                 (Some(Body::Files(_)), IfExists::Replace) => {
                     bail!(Analysis, "EXPECT_VIEW_NOT_TABLE.NO_ALTERNATIVE", "{address} is a table.")
@@ -98,7 +101,7 @@ impl Session {
                 (Some(_), IfExists::Fail) => {
                     bail!(Analysis, "TABLE_OR_VIEW_ALREADY_EXISTS", "The table or view {address} already exists.")
                 }
-                _ => drop(tables.insert(address.name.clone(), saved)),
+                _ => *entry = Some(saved.clone()),
             }
             Ok(())
         })

@@ -1,7 +1,7 @@
 //! Function calls, and the standard's forms that look like calls but have words between their arguments.
 
-use firesteel_plan::{CastMode, Expr, Function};
-use firesteel_types::{Result, unsupported};
+use firesteel_plan::{CastMode, Expr, Function, TableArgument};
+use firesteel_types::Result;
 
 use crate::parser::Parser;
 
@@ -71,9 +71,48 @@ impl Parser<'_> {
             return Ok(Expr::NamedArgument { name, value: Box::new(self.nested(Self::argument)?) });
         }
         if self.is("TABLE") && (self.is_at(1, "(") || self.is_identifier(1)) {
-            return Err(unsupported!("a table as a function's argument"));
+            return self.table_argument();
         }
         self.expression()
+    }
+
+    fn table_argument(&mut self) -> Result<Expr> {
+        self.expect("TABLE")?;
+        let query = match self.is("(") {
+            true if self.starts_query(1) => self.enclosed(Self::query)?,
+            true => self.enclosed(Self::table)?,
+            false => self.table()?,
+        };
+        let mut table = TableArgument {
+            query,
+            single_partition: self.eat("WITH SINGLE PARTITION"),
+            partition_by: Vec::new(),
+            order_by: Vec::new(),
+        };
+        if !table.single_partition && self.eat_any(&["PARTITION BY", "DISTRIBUTE BY"]) {
+            table.partition_by = self.one_or_enclosed(Self::expression)?;
+        }
+        if (table.single_partition || !table.partition_by.is_empty()) && self.eat_any(&["ORDER BY", "SORT BY"]) {
+            table.order_by = self.one_or_enclosed(Self::sort_order)?;
+        }
+        Ok(Expr::Table(table.into()))
+    }
+
+    /// Among arguments a list needs parentheses, since a comma starts the next argument.
+    fn one_or_enclosed<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if self.is("(") && self.is_any_at(self.past(0), &[",", ")", "ORDER BY", "SORT BY"]) {
+            return self.enclosed_list(item);
+        }
+        let (start, only) = (self.at, item(self)?);
+        if self.is(",") && !self.is_at(2, "=>") {
+            let condition = "INVALID_SQL_SYNTAX.INVALID_TABLE_FUNCTION_TABLE_ARGUMENT_PARTITIONING";
+            return Err(self.refuse(
+                start,
+                condition,
+                "Put these keys in parentheses, to part them from the next argument.",
+            ));
+        }
+        Ok(vec![only])
     }
 
     fn cast(&mut self, start: usize, mode: CastMode) -> Result<Expr> {

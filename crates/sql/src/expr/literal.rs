@@ -35,6 +35,9 @@ impl Parser<'_> {
             "L" => integer(DataType::Long, 64),
             "F" => float(digits.parse::<f32>().ok().map(f64::from), DataType::Float),
             "BD" => return exact(),
+            "" if digits.contains('E') && self.settings.flag("spark.sql.legacy.exponentLiteralAsDecimal.enabled") => {
+                return exact();
+            }
             _ if suffix == "D" || digits.contains('E') => float(digits.parse().ok(), DataType::Double),
             _ => return integer(DataType::Int, 32).or_else(|| integer(DataType::Long, 64)).map_or_else(exact, Ok),
         };

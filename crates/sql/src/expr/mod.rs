@@ -141,7 +141,7 @@ impl Parser<'_> {
     fn in_predicate(&mut self, start: usize, value: Expr) -> Result<Expr> {
         if self.is("(") && self.starts_query(1) {
             let values = match value {
-                Expr::Function(row) if row.name == "struct" => row.args,
+                Expr::Function(row) if row.is_row() => row.args,
                 single => vec![single],
             };
             return Ok(Expr::InSubquery { values, query: self.enclosed(Self::query)? });

@@ -149,7 +149,7 @@ impl Parser<'_> {
                 Err(self.refuse(start, "PARSE_SYNTAX_ERROR", "Syntax error: an alias cannot be inside parentheses."))
             }
             Ok([only]) => Ok(only),
-            Err(fields) => Ok(self.operator(start, "struct", fields)),
+            Err(fields) => Ok(self.operator(start, firesteel_plan::ROW, fields)),
         }
     }
 

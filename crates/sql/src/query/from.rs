@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use firesteel_plan::{Expr, Join, JoinCriteria, JoinKind, Plan, PlanKind};
+use firesteel_plan::{Expr, Function, Join, JoinCriteria, JoinKind, Plan, PlanKind};
 use firesteel_types::{Result, error, unsupported};
 
 use crate::lexer::Kind;
@@ -119,7 +119,7 @@ impl Parser<'_> {
         Ok(PlanKind::Join(Join { left, right, kind, criteria, lateral }).plan())
     }
 
-    fn relation_primary(&mut self) -> Result<Arc<Plan>> {
+    pub fn relation_primary(&mut self) -> Result<Arc<Plan>> {
         let start = self.at;
         if self.is("VALUES") && !self.ends_at(1) && !self.is_any_at(1, &[",", "AS", "WHERE", "GROUP BY", "ORDER BY"]) {
             return self.inline_table();
@@ -132,9 +132,7 @@ impl Parser<'_> {
         } else {
             let table = self.table()?;
             match &table.kind {
-                PlanKind::Table { name, .. } if self.is("(") => {
-                    PlanKind::TableFunction(self.function(start, name.join("."))?).plan()
-                }
+                PlanKind::Table { name, .. } if self.is("(") => self.table_function(start, name.join("."))?,
                 _ => table,
             }
         };
@@ -144,13 +142,34 @@ impl Parser<'_> {
         Ok(with_alias(plan, alias))
     }
 
-    pub(super) fn table(&mut self) -> Result<Arc<Plan>> {
+    fn table_function(&mut self, start: usize, name: String) -> Result<Arc<Plan>> {
+        if name.eq_ignore_ascii_case("json_table") {
+            return Err(unsupported!("JSON_TABLE. Use `from_json` with `inline`"));
+        }
+        let function = self.function(start, name)?;
+        if !function.name.eq_ignore_ascii_case("unnest") {
+            return Ok(PlanKind::TableFunction(function).plan());
+        }
+        // The arrays are read side by side, and one that is null or shorter is filled with nulls.
+        let count = function.args.len();
+        let arrays = function.args.into_iter().map(|array| Expr::call("coalesce", [array, Expr::call("array", [])]));
+        let rows = Function { name: "posexplode".into(), args: vec![Expr::call("arrays_zip", arrays)], ..function };
+        let column = |index: usize| {
+            let element =
+                Expr::Extract { child: Expr::column("col").into(), key: Expr::literal(index.to_string()).into() };
+            element.alias(if count == 1 { "col".into() } else { format!("col{index}") })
+        };
+        let ordinality = Expr::call("+", [Expr::column("pos"), Expr::literal(1_i64)]).alias("ordinality");
+        let columns = (0..count).map(column).chain(self.eat("WITH ORDINALITY").then_some(ordinality)).collect();
+        Ok(PlanKind::Project { input: PlanKind::TableFunction(rows).plan(), columns }.plan())
+    }
+
+    pub fn table(&mut self) -> Result<Arc<Plan>> {
         let (start, name) = (self.at, self.name()?);
         let span = self.span(start);
-        if self.is_any_at(0, &["VERSION AS OF", "TIMESTAMP AS OF", "FOR VERSION", "FOR TIMESTAMP", "FOR SYSTEM_TIME"]) {
-            return Err(unsupported!("time travel"));
-        }
-        let options = if self.is("WITH (") && self.eat("WITH") { self.properties()? } else { Vec::new() };
+        let version = self.point_in_time()?;
+        let mut options = if self.is("WITH (") && self.eat("WITH") { self.properties()? } else { Vec::new() };
+        options.extend(version);
         Ok(PlanKind::Table { name, options, span }.plan())
     }
 
@@ -165,7 +184,7 @@ impl Parser<'_> {
     pub(super) fn inline_table(&mut self) -> Result<Arc<Plan>> {
         self.expect("VALUES")?;
         let rows = self.list(|parser| match parser.expression()? {
-            Expr::Function(row) if row.name == "struct" => Ok(row.args),
+            Expr::Function(row) if row.is_row() => Ok(row.args),
             single => Ok(vec![single]),
         })?;
         Ok(with_alias(PlanKind::Values(rows).plan(), self.table_alias()?))

@@ -79,9 +79,13 @@ impl Parser<'_> {
                     properties.extend(self.properties()?);
                 } else if self.eat("DEFAULT COLLATION") {
                     properties.push(self.default_collation()?);
-                } else if self.is("WITH SCHEMA") && !self.is_at(2, "COMPENSATION") {
-                    return Err(unsupported!("a view WITH SCHEMA {}", self.word(2)));
-                } else if !self.eat("WITH SCHEMA COMPENSATION") {
+                } else if self.is("WITH SCHEMA") && scope != ViewScope::Persistent {
+                    let condition = "UNSUPPORTED_FEATURE.TEMPORARY_VIEW_WITH_SCHEMA_BINDING_MODE";
+                    return Err(self.refuse(self.at, condition, "A temporary view has no WITH SCHEMA."));
+                } else if self.eat("WITH SCHEMA") {
+                    // Columns that the view names itself cannot come and go.
+                    properties.push(self.schema_mode(columns.is_empty())?);
+                } else {
                     return Err(self.expected("`AS`"));
                 }
             }
@@ -98,6 +102,13 @@ impl Parser<'_> {
             query,
             text,
         })))
+    }
+
+    pub(super) fn schema_mode(&mut self, names_may_evolve: bool) -> Result<(String, String)> {
+        let modes = ["BINDING", "COMPENSATION", "TYPE EVOLUTION", "EVOLUTION"];
+        let mode = self.choose(&modes.map(|mode| (mode, mode))).ok_or_else(|| self.expected(&modes.join(" or ")))?;
+        let mode = if mode == "EVOLUTION" && !names_may_evolve { "TYPE EVOLUTION" } else { mode };
+        Ok((crate::SCHEMA_MODE_KEY.into(), mode.into()))
     }
 
     fn view_files(&mut self) -> Result<Files> {

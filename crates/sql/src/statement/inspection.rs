@@ -36,11 +36,12 @@ impl Parser<'_> {
                 Inspection::Functions { built_in: subject != "USER", user_defined: subject != "SYSTEM", pattern }
             }
             "TABLE" if self.eat("EXTENDED") => {
-                self.container()?;
+                let database = self.container()?;
                 self.expect("LIKE")?;
-                return Err(unsupported!("SHOW TABLE EXTENDED"));
+                Inspection::TablesInFull { database, pattern: self.string()?, partition: self.partition_spec()? }
             }
-            "COLLATIONS" | "PROCEDURES" => return Err(unsupported!("SHOW {subject}")),
+            "COLLATIONS" => Inspection::Collations { pattern: self.pattern()? },
+            "PROCEDURES" => return Err(unsupported!("SHOW {subject}")),
             _ => {
                 self.at = start;
                 return Err(self.expected("what to show, such as TABLES"));
@@ -92,8 +93,12 @@ impl Parser<'_> {
         let partition = self.partition_spec()?;
         let column = if self.is_identifier(0) && !self.is("AS JSON") { Some(self.name()?) } else { None };
         match column {
-            _ if self.is("AS JSON") => Err(unsupported!("DESCRIBE AS JSON")),
-            Some(column) => Ok(Inspection::Column { table: name, column }),
+            _ if self.is("AS JSON") && !extended => {
+                Err(self.refuse(self.at, "DESCRIBE_JSON_NOT_EXTENDED", "AS JSON needs EXTENDED."))
+            }
+            None if partition.is_empty() && self.eat("AS JSON") => Ok(Inspection::TableAsJson(name)),
+            _ if self.is("AS JSON") => Err(unsupported!("DESCRIBE AS JSON of a column or a partition")),
+            Some(column) => Ok(Inspection::Column { table: name, column, extended }),
             None => Ok(Inspection::Table { name, extended, partition }),
         }
     }

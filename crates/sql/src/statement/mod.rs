@@ -1,5 +1,6 @@
 //! Statements: a query, or a command that is run for its effect.
 
+mod change;
 mod definition;
 mod inspection;
 mod routine;
@@ -13,6 +14,7 @@ use firesteel_types::{DataType, Field, Result, unsupported};
 
 use crate::lexer::Kind;
 use crate::parser::Parser;
+pub use change::*;
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -55,6 +57,11 @@ pub enum Statement {
         partition: PartitionSpec,
     },
     Insert(Insert),
+    ChangeRows(Box<RowChange>),
+    Upkeep {
+        table: Name,
+        task: Upkeep,
+    },
     /// `FROM .. INSERT .. INSERT ..`, one after another.
     Inserts(Vec<Statement>),
     InsertDirectory {
@@ -74,8 +81,10 @@ pub enum Statement {
         if_exists: bool,
     },
     ClearCache,
-    /// `REFRESH TABLE`, `MSCK REPAIR TABLE` or `ANALYZE TABLE`.
+    /// `REFRESH TABLE` or `ANALYZE TABLE`.
     Refresh(Name),
+    /// `MSCK REPAIR TABLE` or `RECOVER PARTITIONS`.
+    Repair(Name),
     RefreshPath(String),
     CreateFunction(Box<FunctionDefinition>),
     DropFunction {
@@ -135,7 +144,10 @@ pub enum Inspection {
     CreateTable(Name),
     Database { name: Name, extended: bool },
     Table { name: Name, extended: bool, partition: PartitionSpec },
-    Column { table: Name, column: Name },
+    Column { table: Name, column: Name, extended: bool },
+    TableAsJson(Name),
+    TablesInFull { database: Option<Name>, pattern: String, partition: PartitionSpec },
+    Collations { pattern: Option<String> },
     Query(Arc<Plan>),
     Function(Name),
 }
@@ -162,6 +174,16 @@ pub struct TableDefinition {
     pub properties: Options,
     pub query: Option<Arc<Plan>>,
     pub like: Option<Name>,
+    pub buckets: Option<Buckets>,
+    /// Whether it has `STORED AS` or `ROW FORMAT`. Its options are then its SerDe's properties.
+    pub is_hive_table: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Buckets {
+    pub columns: Vec<String>,
+    pub sort_by: Vec<String>,
+    pub count: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -215,8 +237,21 @@ pub enum Alteration {
     SetProperties(Options),
     UnsetProperties(Vec<String>),
     SetLocation(String),
+    AddConstraint {
+        name: String,
+        check: String,
+    },
+    DropConstraint {
+        name: String,
+        if_exists: bool,
+    },
+    RenamePartition {
+        from: PartitionSpec,
+        to: PartitionSpec,
+    },
     AddPartitions {
-        partitions: Vec<PartitionSpec>,
+        /// Each with its location, if it has its own.
+        partitions: Vec<(PartitionSpec, Option<String>)>,
         if_not_exists: bool,
     },
     DropPartitions {
@@ -236,13 +271,16 @@ pub struct Insert {
     pub partition: PartitionSpec,
     pub columns: Vec<String>,
     pub by_name: bool,
+    pub options: Options,
+    pub replace_where: Option<Condition>,
     pub query: Arc<Plan>,
 }
 
 impl Insert {
     /// Into every column.
     pub fn new(table: Name, overwrite: bool, by_name: bool, query: Arc<Plan>) -> Self {
-        Self { table, overwrite, partition: Vec::new(), columns: Vec::new(), by_name, query }
+        let (partition, columns, options) = Default::default();
+        Self { table, overwrite, partition, columns, by_name, options, replace_where: None, query }
     }
 }
 
@@ -253,6 +291,8 @@ pub struct FunctionDefinition {
     pub if_exists: IfExists,
     pub parameters: Vec<Field>,
     pub returns: Returns,
+    /// False after `CONTAINS SQL`.
+    pub may_read: bool,
     /// An expression or a query, as written.
     pub body: String,
 }
@@ -273,6 +313,10 @@ impl Parser<'_> {
             "EXPLAIN" => self.explain(),
             "SET" | "RESET" | "USE" | "DECLARE" | "EXECUTE" => self.session_command().map(Statement::Session),
             "SHOW" => self.show().map(Statement::Inspect),
+            "DESC" | "DESCRIBE" if self.describes_delta() => self.upkeep(),
+            "OPTIMIZE" | "VACUUM" | "RESTORE" | "CONVERT" => self.upkeep(),
+            "UPDATE" | "DELETE" | "MERGE" => self.row_change(),
+            "COMMENT" => self.comment_on(),
             "DESC" | "DESCRIBE" => self.describe().map(Statement::Inspect),
             "CREATE" | "REPLACE" => self.create(),
             "ALTER" => self.alter(),
@@ -280,8 +324,9 @@ impl Parser<'_> {
             "CACHE" | "UNCACHE" | "CLEAR" | "REFRESH" | "MSCK" | "REPAIR" | "ANALYZE" | "TRUNCATE" => {
                 self.maintenance()
             }
-            "UPDATE" | "DELETE" | "MERGE" | "LOAD" | "ADD" | "LIST" | "CALL" | "BEGIN" | "COMMENT" | "GRANT"
-            | "REVOKE" => Err(unsupported!("the {keyword} statement")),
+            "LOAD" | "ADD" | "LIST" | "CALL" | "BEGIN" | "GRANT" | "REVOKE" => {
+                Err(unsupported!("the {keyword} statement"))
+            }
             _ => self.query_or_inserts(),
         }
     }

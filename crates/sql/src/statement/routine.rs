@@ -27,7 +27,10 @@ impl Parser<'_> {
         } else {
             Returns::Value(self.after("RETURNS", Self::data_type)?)
         };
-        while self.eat_any(REMARKS) || self.after("COMMENT", Self::string)?.is_some() {}
+        let mut may_read = !self.is("CONTAINS SQL");
+        while self.eat_any(REMARKS) || self.after("COMMENT", Self::string)?.is_some() {
+            may_read &= !self.is("CONTAINS SQL");
+        }
         self.expect("RETURN")?;
         let body = match self.starts_query(0) {
             true => self.with_text(Self::query)?.1,
@@ -39,6 +42,7 @@ impl Parser<'_> {
             if_exists,
             parameters,
             returns,
+            may_read,
             body,
         })))
     }

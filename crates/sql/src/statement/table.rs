@@ -6,7 +6,7 @@ use firesteel_plan::Plan;
 use firesteel_types::{Result, unsupported};
 
 use super::definition::DATABASE;
-use super::{Alteration, Insert, PartitionSpec, Statement, TableDefinition};
+use super::{Alteration, Buckets, Insert, PartitionSpec, Statement, TableDefinition};
 use crate::parser::Parser;
 
 impl Parser<'_> {
@@ -30,8 +30,14 @@ impl Parser<'_> {
 
     /// False when no clause comes next.
     fn table_clause(&mut self, table: &mut TableDefinition) -> Result<bool> {
-        if self.eat_any(&["USING", "STORED AS"]) {
-            table.format = Some(self.name()?.join("."));
+        if self.is_any_at(0, &["STORED AS INPUTFORMAT", "ROW FORMAT SERDE", "SKEWED BY", "STORED BY"]) {
+            return Err(unsupported!(
+                "a table with a SerDe, an input format or a storage handler of its own, or SKEWED BY"
+            ));
+        } else if let Some(is_hive) = self.choose(&[("USING", false), ("STORED AS", true)]) {
+            (table.format, table.is_hive_table) = (Some(self.name()?.join(".")), is_hive);
+        } else if self.eat("ROW FORMAT DELIMITED") {
+            self.delimiters(table)?;
         } else if self.eat("OPTIONS") {
             table.options = self.properties()?;
         } else if self.eat("PARTITIONED BY") {
@@ -53,17 +59,51 @@ impl Parser<'_> {
             table.properties.extend(self.properties()?);
         } else if self.eat("DEFAULT COLLATION") {
             table.properties.push(self.default_collation()?);
-        } else if self.eat_any(&["CLUSTERED BY", "CLUSTER BY"]) {
-            // Buckets and clustering only tune Spark's planner, and change no answer.
+        } else if self.eat("CLUSTER BY") {
+            // Clustering only tunes Spark's planner, and changes no answer.
             self.enclosed_list(Self::name)?;
-            self.after("SORTED BY", |parser| parser.enclosed_list(Self::sort_order))?;
-            self.after("INTO", |parser| parser.integer::<u32>().and_then(|_| parser.expect("BUCKETS")))?;
-        } else if self.is_any_at(0, &["SKEWED BY", "ROW FORMAT", "STORED BY"]) {
-            return Err(unsupported!("{} {} on a table", self.keyword(), self.word(1).to_ascii_uppercase()));
+        } else if self.eat("CLUSTERED BY") {
+            let ascending = |parser: &mut Self| parser.identifier().inspect(|_| _ = parser.eat("ASC"));
+            let (columns, sort_by) =
+                (self.identifiers()?, self.after("SORTED BY", |parser| parser.enclosed_list(ascending))?);
+            let count = self.expect("INTO").and_then(|()| self.integer())?;
+            self.expect("BUCKETS")?;
+            table.buckets = Some(Buckets { columns, sort_by: sort_by.unwrap_or_default(), count });
         } else {
             return Ok(false);
         }
         Ok(true)
+    }
+
+    fn delimiters(&mut self, table: &mut TableDefinition) -> Result<()> {
+        let properties = [
+            ("FIELDS TERMINATED BY", "field.delim"),
+            ("ESCAPED BY", "escape.delim"),
+            // Hive 2 misspells it, and later versions still know that spelling.
+            ("COLLECTION ITEMS TERMINATED BY", "colelction.delim"),
+            ("MAP KEYS TERMINATED BY", "mapkey.delim"),
+            ("LINES TERMINATED BY", "line.delim"),
+            ("NULL DEFINED AS", "serialization.null.format"),
+        ];
+        while let Some(key) = self.choose(&properties) {
+            table.options.push((key.into(), self.string()?));
+        }
+        table.format.get_or_insert_with(|| "textfile".into());
+        table.is_hive_table = true;
+        Ok(())
+    }
+
+    /// A comment is set as the property of that name.
+    pub(super) fn comment_on(&mut self) -> Result<Statement> {
+        self.expect("COMMENT ON")?;
+        let is_database = self.eat_any(DATABASE);
+        let name = if is_database { self.name()? } else { self.expect("TABLE").and_then(|()| self.name())? };
+        self.expect("IS")?;
+        let properties = vec![("comment".into(), if self.eat("NULL") { String::new() } else { self.string()? })];
+        Ok(match is_database {
+            true => Statement::AlterDatabase { name, properties },
+            false => Statement::Alter { name, change: Alteration::SetProperties(properties) },
+        })
     }
 
     pub(super) fn alter(&mut self) -> Result<Statement> {
@@ -83,7 +123,7 @@ impl Parser<'_> {
         }
         let name = self.name()?;
         if self.eat("RECOVER PARTITIONS") {
-            return Ok(Statement::Refresh(name));
+            return Ok(Statement::Repair(name));
         }
         Ok(Statement::Alter { name, change: self.alteration()? })
     }
@@ -100,12 +140,26 @@ impl Parser<'_> {
             Alteration::UnsetProperties(self.enclosed_list(Self::property_key)?)
         } else if self.eat("DEFAULT COLLATION") {
             Alteration::SetProperties(vec![self.default_collation()?])
+        } else if self.eat("WITH SCHEMA") {
+            Alteration::SetProperties(vec![self.schema_mode(true)?])
+        } else if self.eat("ADD CONSTRAINT") {
+            let name = self.identifier().and_then(|name| self.expect("CHECK").map(|()| name))?;
+            Alteration::AddConstraint { name, check: self.enclosed(Self::condition)?.text }
+        } else if self.eat("DROP CONSTRAINT") {
+            Alteration::DropConstraint { if_exists: self.eat("IF EXISTS"), name: self.identifier()? }
+        } else if self.is("PARTITION") && self.is_at(self.past(1), "RENAME TO") {
+            let from = self.partition_spec()?;
+            Alteration::RenamePartition { from, to: self.expect("RENAME TO").and_then(|()| self.partition_spec())? }
         } else if self.eat("SET LOCATION") {
             Alteration::SetLocation(self.string()?)
         } else if self.is_any_at(0, &["ADD PARTITION", "ADD IF"]) && self.eat("ADD") {
             Alteration::AddPartitions { if_not_exists: self.eat("IF NOT EXISTS"), partitions: self.partition_specs()? }
         } else if self.is_any_at(0, &["DROP PARTITION", "DROP IF"]) && self.eat("DROP") {
-            Alteration::DropPartitions { if_exists: self.eat("IF EXISTS"), partitions: self.partition_specs()? }
+            let if_exists = self.eat("IF EXISTS");
+            Alteration::DropPartitions {
+                if_exists,
+                partitions: self.partition_specs()?.into_iter().map(|(spec, _)| spec).collect(),
+            }
         } else if self.eat_any(&["ALTER", "CHANGE"]) {
             self.eat("COLUMN");
             self.column_alteration()?
@@ -136,13 +190,13 @@ impl Parser<'_> {
         }
     }
 
-    fn partition_specs(&mut self) -> Result<Vec<PartitionSpec>> {
+    fn partition_specs(&mut self) -> Result<Vec<(PartitionSpec, Option<String>)>> {
         let mut partitions = Vec::new();
         while self.is("PARTITION") {
-            partitions.push(self.partition_spec()?);
+            partitions.push((self.partition_spec()?, self.after("LOCATION", Self::string)?));
             self.eat_any(&[",", "PURGE"]);
         }
-        if self.is("LOCATION") { Err(unsupported!("a partition with a location of its own")) } else { Ok(partitions) }
+        Ok(partitions)
     }
 
     pub(super) fn insert(&mut self, query: &dyn Fn(&mut Self) -> Result<Arc<Plan>>) -> Result<Statement> {
@@ -160,12 +214,14 @@ impl Parser<'_> {
         }
         self.eat("TABLE");
         let (table, partition) = (self.name()?, self.partition_spec()?);
+        let replace_where = self.after("REPLACE WHERE", Self::condition)?;
         if self.is_any_at(0, &["IF NOT EXISTS", "REPLACE"]) {
-            return Err(unsupported!("INSERT with IF NOT EXISTS or REPLACE"));
+            return Err(unsupported!("INSERT with IF NOT EXISTS, REPLACE ON or REPLACE USING"));
         }
         let by_name = self.eat("BY NAME");
         let columns = if self.is("(") && !self.starts_query(1) { self.identifiers()? } else { Vec::new() };
-        Ok(Statement::Insert(Insert { table, overwrite, partition, columns, by_name, query: query(self)? }))
+        let insert = Insert::new(table, overwrite || replace_where.is_some(), by_name, query(self)?);
+        Ok(Statement::Insert(Insert { partition, columns, replace_where, ..insert }))
     }
 
     pub(super) fn maintenance(&mut self) -> Result<Statement> {
@@ -182,9 +238,14 @@ impl Parser<'_> {
             Ok(Statement::Uncache { if_exists: self.eat("IF EXISTS"), name: self.name()? })
         } else if self.eat("TRUNCATE TABLE") {
             Ok(Statement::Truncate { name: self.name()?, partition: self.partition_spec()? })
-        } else if self.eat_any(&["REFRESH TABLE", "MSCK REPAIR TABLE", "REPAIR TABLE", "ANALYZE TABLE"]) {
+        } else if self.eat_any(&["MSCK REPAIR TABLE", "REPAIR TABLE"]) {
             let name = self.name()?;
-            // Partitions and statistics are read from the files at each query, so the options change nothing.
+            // A listed partition whose folder is gone has no rows, so leaving it changes no answer.
+            self.eat_any(&["ADD PARTITIONS", "SYNC PARTITIONS"]);
+            Ok(if self.eat("DROP PARTITIONS") { Statement::Refresh(name) } else { Statement::Repair(name) })
+        } else if self.eat_any(&["REFRESH TABLE", "ANALYZE TABLE"]) {
+            let name = self.name()?;
+            // Statistics are read from the files at each query, so the options change nothing.
             self.raw_rest();
             Ok(Statement::Refresh(name))
         } else if self.eat("REFRESH") {
