@@ -64,7 +64,7 @@ def test_a_new_session_has_its_own_views_and_settings(spark):
 
 def test_a_setting_that_would_change_answers_is_refused(spark):
     with pytest.raises(AnalysisException, match="UNSUPPORTED_FEATURE"):
-        spark.conf.set("spark.sql.extensions", "io.delta.sql.DeltaSparkSessionExtension")
+        spark.conf.set("spark.sql.extensions", "com.example.OwnExtension")
 
 
 def test_a_parameter_is_never_syntax(spark):

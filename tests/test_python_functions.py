@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from pyspark import TaskContext
+from pyspark import BarrierTaskContext, TaskContext
 from pyspark.errors import PySparkException, PythonException
 from pyspark.sql import Row, Window
 from pyspark.sql import functions as F
@@ -206,3 +206,34 @@ def test_a_worker_imports_users_modules_and_finds_their_files(shell):
         print(SparkSession.builder.getOrCreate().range(2, 3).select(F.udf(words.word)(words.ID)).first()[0])
     """
     assert shell.submit(job, "--py-files", shell.write("words.py", module), "--files", "word.txt") == "hellohello\n"
+
+
+def test_captured_values_freeze_at_the_first_call(numbers):
+    factor = 1
+    scaled = F.udf(lambda n: n * factor, "long")
+    factor = 2
+    scaled("id")
+    factor = 3
+    assert column(numbers.select(scaled("id"))) == [0, 2, 4, 6, 8, 10]
+
+
+def test_a_chained_function_gets_the_result_of_the_one_before_as_it_is(numbers):
+    as_set, kind = F.udf(lambda n: {n}, "string"), F.udf(lambda value: type(value).__name__, "string")
+    chained = numbers.limit(1).select(kind(as_set("id")))
+    assert (chained.columns, column(chained)) == (["<lambda>(<lambda>(id))"], ["set"])
+    half = F.udf(lambda n: n // 3, "long")
+    assert sorted(numbers.groupBy(half("id")).agg(half(half("id"))).collect()) == [(0, 0), (1, 0)]
+
+
+def test_a_barrier_stage_runs_whole_even_for_one_row(numbers):
+    def sums(frames):
+        own = sum(frame.id.sum() for frame in frames)
+        yield pd.DataFrame({"sums": [",".join(BarrierTaskContext.get().allGather(str(own)))]})
+
+    assert numbers.mapInPandas(sums, "sums string", barrier=True).first() == ("3,12",)
+
+
+def test_groups_that_fill_many_pieces_stay_whole(spark):
+    groups = spark.range(200_000).groupBy(F.col("id") % 5)
+    sums = groups.applyInPandas(lambda group: pd.DataFrame({"total": [group.id.sum()]}), "total long")
+    assert sorted(column(sums)) == [sum(range(rest, 200_000, 5)) for rest in range(5)]

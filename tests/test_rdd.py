@@ -1,8 +1,11 @@
 """RDDs, broadcast variables and accumulators."""
 
 import gzip
+import threading
+import time
 from operator import add
 
+import pyspark
 import pytest
 from pyspark.errors import PythonException
 
@@ -99,3 +102,87 @@ def test_grouping_and_joining_spill_when_a_worker_is_short_of_memory(sc, monkeyp
     groups = pairs.groupByKey(2).mapValues(len)
     assert groups.collectAsMap() == dict.fromkeys(range(1000), 200)
     assert pairs.join(groups).map(lambda pair: pair[1][1]).sum() == 200_000 * 200
+
+
+def test_common_lambdas_give_what_calling_them_would(sc):
+    words = sc.parallelize(["b", "a", 1, 1.0, "b", True], 2)
+    assert words.map(lambda w: (w, 1)).reduceByKey(lambda a, b: a + b, 1).collect() == [("b", 2), ("a", 1), (1, 3)]
+    assert repr(words.map(lambda w: (w, 1.0)).reduceByKey(add, 1).values().collect()) == "[2.0, 1.0, 3.0]"
+    assert words.distinct(1).collect() == ["b", "a", 1]
+    letters = sc.parallelize([(0, "x"), (0, "y"), (0, "z")], 2)
+    assert letters.reduceByKey(lambda a, b: b + a).collect() == [(0, "zyx")]
+
+
+def test_rows_are_read_by_name_position_and_slice(engine):
+    rows = engine.sql("SELECT 1 a, 2 count, 3 a, 4.5D `b c`").rdd
+    read = rows.map(lambda row: (row.a, row["count"], row[-1], row[1:3], row["b c"], row.count(2), row))
+    assert read.first() == (1, 2, 4.5, (2, 3), 4.5, 1, (1, 2, 3, 4.5))
+
+
+def test_a_seed_draws_the_elements_that_spark_draws(sc):
+    assert sc.parallelize(range(100), 3).takeSample(False, 4, 7) == [98, 12, 85, 23]
+
+
+def test_lines_are_parsed_as_a_file_is(engine, sc):
+    table = engine.read.csv(sc.parallelize(["a;b", "1;x"]), sep=";", header=True, inferSchema=True)
+    assert (table.dtypes, table.collect()) == ([("a", "int"), ("b", "string")], [(1, "x")])
+    assert engine.read.json(sc.parallelize(['{"a": 1}']), "a double").collect() == [(1.0,)]
+
+
+def test_tasks_of_a_barrier_stage_meet(sc):
+    def meet(elements):
+        context = pyspark.BarrierTaskContext.get()
+        context.barrier()
+        return [(context.allGather(str(sum(elements))), len(context.getTaskInfos()))]
+
+    stage = sc.parallelize(range(4), 2).barrier().mapPartitions(meet)
+    assert stage.first() == (["1", "5"], 2)
+    assert stage.count() == 2
+
+
+def test_a_barrier_stage_fails_as_a_whole(sc):
+    def fail_or_wait(index, elements):
+        pyspark.BarrierTaskContext.get().barrier() if index else 1 / 0
+        return elements
+
+    with pytest.raises(PythonException, match=r"ZeroDivisionError|BARRIER_STAGE_FAILED"):
+        sc.parallelize(range(4), 2).barrier().mapPartitionsWithIndex(fail_or_wait).collect()
+    with pytest.raises(PythonException, match="a core for each of its 3 partitions"):
+        sc.parallelize(range(4), 3).barrier().mapPartitions(lambda items: fail_or_wait(1, items)).collect()
+
+
+def test_a_group_of_jobs_is_tracked_and_cancelled(sc, tmp_path):
+    started, outcomes = tmp_path / "started", []
+
+    def wait_for_ever(_):
+        started.write_text(pyspark.TaskContext.get().getLocalProperty("colour"))
+        threading.Event().wait()
+
+    def run():
+        sc.setJobGroup("slow", "It never ends.")
+        with pytest.raises(Exception, match="OPERATION_CANCELED"):
+            sc.parallelize([1], 1).foreach(wait_for_ever)
+        outcomes.append("cancelled")
+
+    sc.setLocalProperty("colour", "red")
+    thread, tracker = pyspark.InheritableThread(run), sc.statusTracker()
+    thread.start()
+    sc.setLocalProperty("colour", None)
+    while not (started.exists() and started.read_text()) and thread.is_alive():
+        time.sleep(0.01)
+    (job,) = tracker.getJobIdsForGroup("slow")
+    assert (started.read_text(), tracker.getActiveJobsIds()) == ("red", [job])
+    sc.cancelJobGroup("slow")
+    thread.join()
+    assert (outcomes, tracker.getJobInfo(job).status) == (["cancelled"], "FAILED")
+
+
+def test_workers_spill_what_they_combine_group_join_and_sort(shell):
+    source = """
+        from pyspark import SparkContext
+        numbers = SparkContext.getOrCreate().range(60_000, numSlices=2).map(lambda n: (n * 7919 % 20_000, f"{n:200}"))
+        print(numbers.sortByKey(False, 1).collect() == sorted(numbers.collect(), key=lambda it: it[0], reverse=True))
+        print(set(numbers.reduceByKey(lambda a, b: a + b).values().map(len).collect()))
+        print(set(numbers.groupByKey().values().map(len).collect()), numbers.join(numbers).count())
+    """
+    assert shell.submit(source, "--conf", "spark.python.worker.memory=1m").split() == ["True", "{600}", "{3}", "180000"]

@@ -197,3 +197,32 @@ def test_a_checkpoint_goes_to_its_folder_and_outlives_its_source(shell):
         print(frame.groupBy().sum().first()[0], any(file.stat().st_size for file in os.scandir("kept")))
     """
     assert shell.submit(source).split() == ["True", "499500", "True"]
+
+
+def test_libraries_that_are_built_in_are_accepted_and_others_named(shell):
+    packages = "org.apache.spark:spark-sql-kafka-0-10_2.13:4.3.0,io.delta:delta-spark_2.13:4.0.0"
+    flags = ["--packages", packages, "--jars", "/lib/postgresql-42.7.jar", "--supervise", "--keytab", "k"]
+    assert shell.submit("print(1)", *flags, "--name", "a", "--name", "b") == "1\n"
+    refusal = shell.submit("", "--packages", packages + ",com.example:udfs:1", "--jars", "/lib/own.jar", expect=1)
+    assert "com.example:udfs:1, own.jar," in refusal
+
+
+def test_an_archive_is_unpacked_for_workers_and_findspark_does_nothing(shell):
+    shell.write("findspark.py", "def init(): raise ValueError('no Spark')")
+    with zipfile.ZipFile(shell.folder / "data.zip", "w") as archive:
+        archive.writestr("word.txt", "kept")
+    source = """
+        import findspark
+        findspark.init()
+        from pyspark import SparkContext, SparkFiles
+        print(SparkContext().range(1).map(lambda _: open(SparkFiles.get("data/word.txt")).read()).first())
+    """
+    assert shell.submit(source, "--archives", "data.zip#data") == "kept\n"
+
+
+@pytest.mark.parametrize(
+    "value", ["collect_list(id)", "max(id) OVER (ORDER BY id ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)"]
+)
+def test_what_cannot_spill_names_the_budget(shell, value):
+    query = f"SELECT max(hash(v)) FROM (SELECT {value} AS v FROM range(5000000))"
+    assert "spark.driver.memory" in shell.run("firesteel", "sql", "--driver-memory", "16m", "-e", query, expect=1)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 
-from firesteel.import_hook import after_import
+from firesteel.import_hook import after_import, stand_in
 
 TYPE_CHECKING = False  # Importing `typing` would slow every start.
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ def enable() -> None:
     if _enabled:
         return
     _enabled = True
+    after_import("findspark", _disarm_findspark)
+    stand_in("delta", "firesteel.delta", ("tables", "pip_utils"))
     if "pyspark" in sys.modules:
         _adapt_pyspark()
     else:
@@ -50,3 +52,8 @@ def _adapt_pyspark() -> None:
     from firesteel import classic
 
     classic.install()
+
+
+def _disarm_findspark() -> None:
+    """It looks for a Spark to put on the path, and fails where there is none."""
+    vars(sys.modules["findspark"])["init"] = lambda *args, **kwargs: None

@@ -16,10 +16,12 @@ import pyspark.sql.context
 from pyspark.conf import SparkConf
 from pyspark.sql.session import SparkSession
 
+from firesteel import jobs
 from firesteel.context import SparkContext, SQLContext, submitted_settings
 from firesteel.quick_import import import_client
-from firesteel.rdd import RDD, BoundedFloat, Partitioner, portable_hash
+from firesteel.rdd import RDD, BoundedFloat, Partitioner, RDDBarrier, portable_hash
 from firesteel.shared import Broadcast, SparkFiles
+from firesteel.streaming import supply_dstreams
 
 
 def install() -> None:
@@ -29,7 +31,8 @@ def install() -> None:
     _supply("context", SparkContext)
     _supply("files", SparkFiles)
     _supply("broadcast", Broadcast)
-    _supply("rdd", RDD, BoundedFloat, Partitioner, portable_hash)
+    _supply("rdd", RDD, RDDBarrier, BoundedFloat, Partitioner, portable_hash)
+    _supply("status", jobs.StatusTracker, jobs.SparkJobInfo, jobs.SparkStageInfo)
     for holder in (pyspark, pyspark.sql, pyspark.sql.context):
         vars(holder).update(SQLContext=SQLContext, HiveContext=SQLContext)
     builder: Any = SparkSession.Builder
@@ -39,6 +42,7 @@ def install() -> None:
     _load_submitted_settings_into_confs()
     _give_threads_the_session()
     _supply_py4j_errors()
+    supply_dstreams()
 
 
 def _supply(module_name: str, *supplied: Any) -> None:
@@ -103,12 +107,26 @@ def _load_submitted_settings_into_confs() -> None:
 
 def _give_threads_the_session() -> None:
     """Under Connect an `InheritableThread` must be told its session, and classic programs tell it none."""
-    make = pyspark.InheritableThread.__init__
+    make, start = pyspark.InheritableThread.__init__, pyspark.InheritableThread.start
+    with_tags: Any = pyspark.inheritable_thread_target
 
     def make_with_session(self: Any, target: Any, *args: Any, session: Any = None, **kwargs: Any) -> None:
         make(self, target, *args, session=session or SparkContext.getOrCreate().session(), **kwargs)
 
+    def start_with_properties(self: Any) -> None:
+        self._target = jobs.inheriting(self._target)
+        start(self)
+
+    def inheritable_thread_target(f: Any) -> Any:
+        if not isinstance(f, SparkSession):
+            return inheritable_thread_target(SparkContext.getOrCreate().session())(f)
+        if not hasattr(f, "_context"):
+            return with_tags(f)
+        return lambda target: jobs.inheriting(with_tags(f)(target))
+
     pyspark.InheritableThread.__init__ = make_with_session  # type: ignore[method-assign]
+    pyspark.InheritableThread.start = start_with_properties  # type: ignore[method-assign]
+    pyspark.inheritable_thread_target = pyspark.util.inheritable_thread_target = inheritable_thread_target
 
 
 def _supply_py4j_errors() -> None:

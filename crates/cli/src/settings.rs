@@ -9,7 +9,7 @@ use firesteel_types::{Result, error};
 
 #[derive(Args)]
 pub(crate) struct SettingFlags {
-    /// local, local[N] or local[*]: how many cores to use.
+    /// Where to run: local, local[N], local[*], local-cluster[N,CORES,MB] or firesteel://HOST:PORT.
     #[arg(long)]
     master: Option<String>,
     /// The application's name.
@@ -24,9 +24,15 @@ pub(crate) struct SettingFlags {
     /// Read in place of spark-defaults.conf, which is in $SPARK_CONF_DIR or $SPARK_HOME/conf.
     #[arg(long, value_name = "FILE")]
     properties_file: Option<PathBuf>,
+    /// Read spark-defaults.conf too, before the properties file.
+    #[arg(long, hide = true)]
+    load_spark_defaults: bool,
+    /// Read after the properties file. May be repeated.
+    #[arg(long, hide = true)]
+    extra_properties_file: Vec<PathBuf>,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }
 
@@ -36,7 +42,9 @@ impl SettingFlags {
         let folder = std::env::var_os("SPARK_CONF_DIR").map(PathBuf::from);
         let folder = folder.or_else(|| std::env::var_os("SPARK_HOME").map(|home| Path::new(&home).join("conf")));
         let defaults = folder.map(|folder| folder.join("spark-defaults.conf")).filter(|file| file.is_file());
-        let text = self.properties_file.or(defaults).map(|file| read_text(&file)).transpose()?.unwrap_or_default();
+        let defaults = defaults.filter(|_| self.load_spark_defaults || self.properties_file.is_none());
+        let files = defaults.into_iter().chain(self.properties_file).chain(self.extra_properties_file);
+        let text = files.map(|file| read_text(&file)).collect::<Result<Vec<_>>>()?.join("\n\n");
         let named =
             [("spark.master", self.master), ("spark.app.name", self.name), ("spark.driver.memory", self.driver_memory)];
         let named = named.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));

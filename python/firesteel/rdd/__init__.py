@@ -8,8 +8,9 @@ looking inside. Python schedules nothing.
 from __future__ import annotations
 
 from firesteel.rdd.actions import BoundedFloat
-from firesteel.rdd.lineage import Partitioner, portable_hash
+from firesteel.rdd.narrow import RDDBarrier
 from firesteel.rdd.saving import Saving
+from firesteel.rdd.shuffle import Partitioner, portable_hash
 
 
 class RDD(Saving):
@@ -19,4 +20,4 @@ class RDD(Saving):
         return cls
 
 
-__all__ = ["RDD", "BoundedFloat", "Partitioner", "portable_hash"]
+__all__ = ["RDD", "BoundedFloat", "Partitioner", "RDDBarrier", "portable_hash"]

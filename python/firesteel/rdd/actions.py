@@ -19,17 +19,32 @@ from pyspark.statcounter import StatCounter
 
 from firesteel.rdd import chunks
 from firesteel.rdd.narrow import Narrow, each
+from firesteel.rdd.shuffle import Merge
 
-Merge = Callable[[Any, Any], Any]
 Key = Callable[[Any], Any] | None
+
+_MOST_SAMPLED = sys.maxsize - int(10 * math.sqrt(sys.maxsize))
 
 
 def _reduced(f: Merge, elements: Iterator[Any]) -> list[Any]:
     return [functools.reduce(f, elements, first) for first in islice(elements, 1)]
 
 
+def _length(elements: Iterable[Any]) -> list[int]:
+    return [count for count, _ in deque(enumerate(elements, 1), maxlen=1)]
+
+
 def _exhaust(elements: Iterable[Any]) -> list[Any]:
     return list(deque(elements, maxlen=0))
+
+
+def _ample_fraction(wanted: int, total: int, with_replacement: bool) -> float:
+    """A sample of this fraction falls short about once in ten thousand draws."""
+    share = wanted / total
+    if with_replacement:
+        return share + (9 if wanted < 12 else 5) * math.sqrt(share / total)
+    slack = -math.log(0.00005) / total
+    return min(1.0, share + slack + math.sqrt(slack * slack + 2 * slack * share))
 
 
 class BoundedFloat(float):
@@ -50,7 +65,7 @@ class Actions(Narrow):
         return self.mapPartitionsWithIndex(lambda _, elements: [summarize(elements)]).collect()
 
     def foreach(self, f: Callable[[Any], Any]) -> None:
-        self.mapPartitions(lambda elements: _exhaust(each(f, elements))).collect()
+        self._elementwise(lambda elements: _exhaust(each(f, elements))).collect()
 
     def foreachPartition(self, f: Callable[[Any], Any]) -> None:
         self.mapPartitions(
@@ -58,7 +73,7 @@ class Actions(Narrow):
         ).collect()
 
     def reduce(self, f: Merge) -> Any:
-        partial = self.mapPartitions(functools.partial(_reduced, f)).collect()
+        partial = self._elementwise(functools.partial(_reduced, f)).collect()
         if not partial:
             raise ValueError("Can not reduce() empty RDD")
         return functools.reduce(f, partial)
@@ -77,7 +92,7 @@ class Actions(Narrow):
         return functools.reduce(combOp, self._of_partitions(lambda items: functools.reduce(seqOp, items, zeroValue)))
 
     def count(self) -> int:
-        return int(sum(self._of_partitions(lambda elements: sum(1 for _ in elements))))
+        return self._count() if self._count and not self.is_cached else int(sum(self._elementwise(_length).collect()))
 
     def sum(self) -> Any:
         return functools.reduce(operator.add, self._of_partitions(sum), 0)
@@ -140,7 +155,7 @@ class Actions(Narrow):
         if num <= 0:
             return []
         # No chunk is empty, so this many are enough.
-        heads = self.mapPartitions(lambda elements: islice(elements, num))._chunk_frame().limit(num)
+        heads = self._elementwise(lambda elements: islice(elements, num))._chunk_frame().limit(num)
         return list(islice(chunks.load_all(row[1] for row in heads.collect()), num))
 
     def first(self) -> Any:
@@ -152,16 +167,18 @@ class Actions(Narrow):
         return not self.take(1)
 
     def takeSample(self, withReplacement: bool, num: int, seed: int | None = None) -> list[Any]:
-        if num < 0:
-            raise ValueError("A sample's size cannot be negative.")
-        total = self.count() if num else 0
-        draws = random.Random(seed)
-        wanted = num if withReplacement and total else min(num, total)
-        fraction = (wanted + 10 * math.sqrt(wanted) + 10) / max(total, 1)
-        drawn: list[Any] = []
-        while len(drawn) < wanted:
-            drawn = self.sample(withReplacement, fraction, draws.randrange(sys.maxsize)).collect()
-        return draws.sample(drawn, wanted)
+        """Draws as PySpark does, so that a seed gives the same elements."""
+        if not 0 <= num <= _MOST_SAMPLED:
+            raise ValueError(f"A sample's size is from 0 to {_MOST_SAMPLED}, not {num}.")
+        total, draws = self.count() if num else 0, random.Random(seed)
+        if not total:
+            return []
+        drawn = self.collect() if num >= total and not withReplacement else []
+        while len(drawn) < (num if withReplacement else min(num, total)):
+            drawn = self.sample(withReplacement, _ample_fraction(num, total, withReplacement), seed).collect()
+            seed = draws.randint(0, sys.maxsize) if len(drawn) < num else seed
+        draws.shuffle(drawn)
+        return drawn[:num]
 
     def countApprox(self, timeout: int, confidence: float = 0.95) -> int:
         return self.count()

@@ -7,14 +7,15 @@ import sys
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, cast
 
 from pyspark import StorageLevel, cloudpickle
 
+from firesteel import jobs
 from firesteel.rdd import chunks
 from firesteel.rdd.chunks import Step
+from firesteel.rdd.shuffle import Partitioner
 
 if TYPE_CHECKING:
     from firesteel.context import SparkContext
@@ -22,28 +23,11 @@ if TYPE_CHECKING:
 
 _CHUNK_ROWS = "target int, data binary"
 _NOT_KEPT = StorageLevel(False, False, False, False)
+# Our own evaluation types. The engine starts no task of the second kind for an empty partition.
+_STAGE, _ELEMENTWISE_STAGE = 0, 1
 _ids = itertools.count()
 # Kept frames whose RDDs are gone. A finalizer may run in the middle of a call, so it must not make one.
 _unreachable: list[Any] = []
-
-
-def portable_hash(x: Any) -> int:
-    """A hash that is the same in every worker, which Python's is not for `None`."""
-    if x is None:
-        return 0
-    if not isinstance(x, tuple):
-        return hash(x)
-    mixed = reduce(lambda bits, item: ((bits ^ portable_hash(item)) * 1000003) & sys.maxsize, x, 0x345678) ^ len(x)
-    return -2 if mixed == -1 else int(mixed)
-
-
-@dataclass(frozen=True)
-class Partitioner:
-    numPartitions: int
-    partitionFunc: Callable[[Any], int]
-
-    def __call__(self, key: Any) -> int:
-        return self.partitionFunc(key) % self.numPartitions
 
 
 def relation_frame(session: Any, fill: Callable[[Any], None]) -> Any:
@@ -90,21 +74,34 @@ class Lineage:
         self._level = _NOT_KEPT
         self._chunks: Any = None
         self._input: Any = None
+        self._kind = "PythonRDD"
+        # Whether the step is sure to make nothing of an empty partition, and to have no effect there.
+        self._skips_empty = True
+        # The RDDs that its source reads.
+        self._parents: Sequence[Lineage] = ()
+        self._checkpoint: str | None = None
+        # Where the engine can count the elements by itself.
+        self._count: Callable[[], int] | None = None
+
+    def _as(self, kind: str, *parents: Lineage) -> RDD:
+        self._kind, self._parents = kind, parents
+        return cast("RDD", self)
 
     def _derive(self, source: Any, step: Step, partitions: Any, partitioner: Partitioner | None = None) -> RDD:
         return cast("RDD", type(self)(self.ctx, source, step, partitions, partitioner))
 
     def _stage(self, last: Step, schema: Any = _CHUNK_ROWS) -> Any:
         """A frame of the batches that `last` makes of each partition's elements."""
-        steps, rdd = [last], self
+        steps, rdd, skips_empty = [last], self, True
         while isinstance(rdd._source, Lineage) and not rdd.is_cached:
             steps.append(rdd._step)
+            skips_empty &= rdd._skips_empty
             rdd = rdd._source
         steps.append(chunks.read if rdd.is_cached else rdd._step)
         if not rdd.is_cached and rdd._input is None:
             rdd._input = rdd._source()  # type: ignore[operator]
         frame = rdd._chunk_frame() if rdd.is_cached else rdd._input
-        command = cloudpickle.dumps(partial(chunks.run, steps[::-1], uuid.uuid4().hex))
+        command = cloudpickle.dumps(partial(chunks.run, steps[::-1], uuid.uuid4().hex, jobs.local_properties()))
 
         def fill(relation: Any) -> None:
             from pyspark.sql.connect.types import pyspark_types_to_proto_types
@@ -114,6 +111,7 @@ class Lineage:
             relation.map_partitions.func.deterministic = True
             function = relation.map_partitions.func.python_udf
             function.command, function.python_ver = command, "{}.{}".format(*sys.version_info)
+            function.eval_type = _ELEMENTWISE_STAGE if skips_empty else _STAGE
             if isinstance(schema, str):
                 function.output_type.unparsed.data_type_string = schema
             else:
@@ -152,7 +150,7 @@ class Lineage:
             frame = routed(self._stage(lambda index, elements: chunks.to_batches(route(index, elements))), count)
             return result._keep(frame, StorageLevel.MEMORY_AND_DISK_DESER)
 
-        result = self._derive(source, chunks.read, count)
+        result = self._derive(source, chunks.read, count)._as("ShuffledRDD", self)
         return result
 
     def _side_by_side(self, rdds: Sequence[Lineage], count: int, step: Step, targets: Sequence[str] = ()) -> RDD:
@@ -166,10 +164,19 @@ class Lineage:
             return routed(reduce(lambda a, b: a.union(b), frames), count)
 
         width = len(rdds)
-        return self._derive(source, lambda index, batches: step(index, chunks.read_sides(width, batches)), count)
+        together = self._derive(source, lambda index, batches: step(index, chunks.read_sides(width, batches)), count)
+        return together._as("ZippedPartitionsRDD", *rdds)
 
     def mapPartitionsWithIndex(self, f: Step, preservesPartitioning: bool = False) -> RDD:
-        return self._derive(self, f, self._partitions, self.partitioner if preservesPartitioning else None)
+        mapped = self._derive(self, f, self._partitions, self.partitioner if preservesPartitioning else None)
+        mapped._skips_empty = False
+        return mapped
+
+    def _elementwise(self, f: Callable[[Any], Iterable[Any]], preservesPartitioning: bool = False) -> RDD:
+        """`mapPartitions`, for a function that need not be called for an empty partition."""
+        mapped = self.mapPartitions(f, preservesPartitioning)
+        mapped._skips_empty = True
+        return mapped
 
     def mapPartitions(self, f: Callable[[Any], Iterable[Any]], preservesPartitioning: bool = False) -> RDD:
         return self.mapPartitionsWithIndex(lambda _, elements: f(elements), preservesPartitioning)
@@ -209,15 +216,31 @@ class Lineage:
     def checkpoint(self) -> None:
         self.getNumPartitions()
         self._replace_lineage(self._chunk_frame().checkpoint())
+        self._checkpoint = self.ctx.getCheckpointDir()
+
+    def getCheckpointFile(self) -> str | None:
+        return self._checkpoint
+
+    def cleanShuffleDependencies(self, blocking: bool = False) -> None:
+        """A shuffle's output goes by itself, once no RDD can reach it."""
+
+    def collectWithJobGroup(self, groupId: str, description: str, interruptOnCancel: bool = False) -> list[Any]:
+        self.ctx.setJobGroup(groupId, description)
+        return self.collect()
+
+    def getResourceProfile(self) -> None:
+        """No RDD has one."""
 
     def _replace_lineage(self, frame: Any) -> None:
         self._source, self._step, self._input = lambda: frame, chunks.read, frame
-        self.is_checkpointed = True
+        self.is_checkpointed, self._count = True, None
+        self._as("CheckpointRDD")
 
     def isCheckpointed(self) -> bool:
         return self.is_checkpointed
 
-    isLocallyCheckpointed = isCheckpointed
+    def isLocallyCheckpointed(self) -> bool:
+        return self.is_checkpointed and self._checkpoint is None
 
     def id(self) -> int:
         return self._id
@@ -230,14 +253,21 @@ class Lineage:
         return cast("RDD", self)
 
     def toDebugString(self) -> bytes:
-        lines, rdd = [f"({self.getNumPartitions()}) {self!r}"], self._source
-        while isinstance(rdd, Lineage):
-            lines.append(f" |  {rdd!r}")
-            rdd = rdd._source
+        """An RDD that is reached twice shows its parents only once."""
+        lines, seen = [], set()
+        pending: list[tuple[Lineage, int, str | None]] = [(self, 0, "")]
+        while pending:
+            rdd, depth, mark = pending.pop()
+            start = " | " if mark is None else f"{mark}({rdd.getNumPartitions()})"
+            lines.append(f"{'   ' * depth}{start} {rdd!r}")
+            if rdd._id not in seen:
+                seen.add(rdd._id)
+                pending += [(parent, depth + 1, "+-") for parent in reversed(rdd._parents)]
+                pending += [(rdd._source, depth, None)] if isinstance(rdd._source, Lineage) else []
         return "\n".join(lines).encode()
 
     def __repr__(self) -> str:
-        return f"{self._name + ' ' if self._name else ''}PythonRDD[{self._id}]"
+        return f"{self._name + ' ' if self._name else ''}{self._kind}[{self._id}]"
 
     def __reduce__(self) -> Any:
         raise RuntimeError("[RDD_TRANSFORM_ONLY_VALID_ON_DRIVER] A function that runs on an RDD cannot use an RDD.")

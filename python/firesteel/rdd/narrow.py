@@ -7,14 +7,15 @@ import shlex
 import subprocess
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
-from itertools import accumulate, chain, count, islice, pairwise, product
+from functools import partial, reduce
+from itertools import accumulate, chain, count, islice, pairwise, product, repeat
 from typing import TYPE_CHECKING, Any
 
 from pyspark.rddsampler import RDDRangeSampler, RDDSampler
 
-from firesteel.rdd import chunks
-from firesteel.rdd.lineage import Lineage
+from firesteel import barrier
+from firesteel.rdd import chunks, idioms
+from firesteel.rdd.lineage import Lineage, routed
 
 if TYPE_CHECKING:
     from firesteel.rdd import RDD
@@ -38,6 +39,10 @@ def each(f: Callable[[Any], Any], elements: Iterable[Any]) -> Iterator[Any]:
     return chain(map(f, chain(elements, note_end())), check_end())
 
 
+def with_ones(_index: int, keys: Iterable[Any]) -> Iterator[Any]:
+    return zip(keys, repeat(1))
+
+
 def _pipe(command: str, env: dict[str, str] | None, check: bool, elements: Iterable[Any]) -> Iterator[str]:
     process = subprocess.Popen(shlex.split(command), env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     lines = [str(element).rstrip("\n") + "\n" for element in elements]
@@ -57,18 +62,43 @@ def _zip_evenly(_index: int, sides: list[Iterator[Any]]) -> Iterator[Any]:
     return zip(*sides, strict=True)
 
 
+class RDDBarrier:
+    __module__ = "pyspark.core.rdd"
+
+    def __init__(self, rdd: Lineage) -> None:
+        self.rdd = rdd
+
+    def mapPartitions(self, f: Callable[[Any], Iterable[Any]], preservesPartitioning: bool = False) -> RDD:
+        return self.mapPartitionsWithIndex(lambda _, elements: f(elements), preservesPartitioning)
+
+    def mapPartitionsWithIndex(self, f: chunks.Step, preservesPartitioning: bool = False) -> RDD:
+        rdd, tasks = self.rdd, self.rdd.getNumPartitions()
+
+        def source() -> Any:
+            # An exchange runs all partitions at once, however few of them the job goes on to read.
+            return routed(rdd.mapPartitionsWithIndex(barrier.together(rdd.ctx, tasks, f))._chunk_frame(), tasks)
+
+        partitioner = rdd.partitioner if preservesPartitioning else None
+        return rdd._derive(source, chunks.read, tasks, partitioner)._as("BarrierRDD", rdd)
+
+
 class Narrow(Lineage):
     def map(self, f: Callable[[Any], Any], preservesPartitioning: bool = False) -> RDD:
-        return self.mapPartitionsWithIndex(lambda _, elements: each(f, elements), preservesPartitioning)
+        if idioms.pairs_with_one(f):
+            return self._derive(self, with_ones, self._partitions, self.partitioner if preservesPartitioning else None)
+        return self._elementwise(partial(each, f), preservesPartitioning)
 
     def flatMap(self, f: Callable[[Any], Iterable[Any]], preservesPartitioning: bool = False) -> RDD:
-        return self.mapPartitionsWithIndex(lambda _, items: chain.from_iterable(each(f, items)), preservesPartitioning)
+        return self._elementwise(lambda items: chain.from_iterable(each(f, items)), preservesPartitioning)
 
     def filter(self, f: Callable[[Any], Any]) -> RDD:
-        return self.mapPartitionsWithIndex(lambda _, elements: (element for element in elements if f(element)), True)
+        return self._elementwise(lambda elements: (element for element in elements if f(element)), True)
 
     def mapPartitionsWithSplit(self, f: chunks.Step, preservesPartitioning: bool = False) -> RDD:
         return self.mapPartitionsWithIndex(f, preservesPartitioning)
+
+    def barrier(self) -> RDDBarrier:
+        return RDDBarrier(self)
 
     def glom(self) -> RDD:
         return self.mapPartitions(lambda elements: [list(elements)])
@@ -109,7 +139,7 @@ class Narrow(Lineage):
             shifted = (rdd._chunk_frame().selectExpr(f"target + {start} AS target", "data") for rdd, start in sides)
             return reduce(lambda a, b: a.union(b), shifted)
 
-        return self._derive(source, chunks.read, starts[-1])
+        return self._derive(source, chunks.read, starts[-1])._as("UnionRDD", *rdds)
 
     def cartesian(self, other: RDD) -> RDD:
         rows, columns = self.getNumPartitions(), other.getNumPartitions()

@@ -4,79 +4,30 @@ from __future__ import annotations
 
 import bisect
 import copy
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from pyspark.rddsampler import RDDStratifiedSampler
-from pyspark.resultiterable import ResultIterable
 
-from firesteel.rdd import chunks
-from firesteel.rdd.actions import Actions, Merge
-from firesteel.rdd.lineage import Partitioner, portable_hash
-from firesteel.rdd.spilling import Pairs, bytes_of, in_parts
+from firesteel.rdd import idioms, shuffle, spilling
+from firesteel.rdd.actions import Actions
+from firesteel.rdd.narrow import with_ones
+from firesteel.rdd.shuffle import Filler, Merge, Partitioner, portable_hash
+from firesteel.rdd.spilling import Pairs
 
 if TYPE_CHECKING:
     from firesteel.rdd import RDD
 
 Hash = Callable[[Any], int]
 
-# How many pairs a worker holds before it sends them on.
-_HELD_PAIRS = 1 << 19
 _SAMPLES_PER_RANGE = 20
-_ABSENT = object()
 
 
 def _same(value: Any) -> Any:
     return value
-
-
-def _route(partitioner: Partitioner, _index: int, pairs: Iterator[tuple[Any, Any]]) -> Iterator[tuple[int, bytes]]:
-    count, place = partitioner.numPartitions, partitioner.partitionFunc
-    plain = (int, str) if place is portable_hash else ()
-    while held := list(islice(pairs, _HELD_PAIRS)):
-        buckets: list[list[Any]] = [[] for _ in range(count)]
-        for pair in held:
-            key, _ = pair
-            buckets[(hash(key) if type(key) in plain else place(key)) % count].append(pair)
-        yield from ((target, data) for target, bucket in enumerate(buckets) for data in chunks.dump_all(bucket))
-
-
-def _combine(create: Callable[[Any], Any], merge: Merge, pairs: Pairs) -> dict[Any, Any]:
-    combined: dict[Any, Any] = {}
-    get = combined.get
-    for key, value in pairs:
-        known = get(key, _ABSENT)
-        combined[key] = create(value) if known is _ABSENT else merge(known, value)
-    return combined
-
-
-def _combine_in_parts(create: Callable[[Any], Any], merge: Merge, pairs: Iterator[tuple[Any, Any]]) -> Pairs:
-    parts = iter(lambda: _combine(create, merge, islice(pairs, 8 * _HELD_PAIRS)), {})
-    return chain.from_iterable(part.items() for part in parts)
-
-
-def _group(pairs: Pairs) -> dict[Any, list[Any]]:
-    groups = defaultdict(list)
-    for key, value in pairs:
-        groups[key].append(value)
-    return groups
-
-
-def _cogroup(sides: list[Pairs]) -> Pairs:
-    groups = list(map(_group, sides))
-    return ((key, tuple(ResultIterable(side.get(key, [])) for side in groups)) for key in dict.fromkeys(chain(*groups)))
-
-
-def _join(keeps_left: bool, keeps_right: bool, sides: list[Pairs]) -> Pairs:
-    left, right = map(_group, sides)
-    unmatched = [None] if keeps_left else []
-    matched = ((key, (a, b)) for key, values in left.items() for a in values for b in right.get(key, unmatched))
-    rest = ((key, (None, b)) for key, values in right.items() if key not in left for b in values)
-    return chain(matched, rest) if keeps_right else matched
 
 
 class PairFunctions(Actions):
@@ -88,48 +39,68 @@ class PairFunctions(Actions):
             return partitioners[0].numPartitions
         return sum(rdd.getNumPartitions() for rdd in (self, *others))
 
-    def _within_memory(self, merge: Callable[[list[Pairs]], Pairs]) -> Callable[[list[Pairs]], Pairs]:
-        limit = bytes_of(self.ctx.getConf().get("spark.python.worker.memory") or "512m")
-        return lambda sides: chain.from_iterable(map(merge, in_parts(limit, sides)))
+    def _worker_bytes(self) -> int:
+        return spilling.bytes_of(self.ctx.getConf().get("spark.python.worker.memory") or "512m")
 
     def _each_key(self, merge: Callable[[list[Pairs]], Pairs]) -> RDD:
-        bounded = self._within_memory(merge)
-        return self.mapPartitions(lambda pairs: bounded([pairs]), True)
+        limit = self._worker_bytes()
+        return self._elementwise(lambda pairs: shuffle.within_memory(limit, merge, [pairs]), True)
+
+    def _combined_locally(self, fill: Filler) -> RDD:
+        tables = partial(shuffle.combined, self._worker_bytes(), fill)
+        return self._elementwise(lambda elements: chain.from_iterable(map(dict.items, tables(elements))))
+
+    def _combined(self, partitioner: Partitioner, before: Filler, after: Filler) -> RDD:
+        """`before` takes this RDD's elements, and `after` the pairs that it has made of them in all partitions."""
+        shuffled = self._exchange(
+            partitioner.numPartitions, partial(shuffle.route_combined, partitioner, self._worker_bytes(), before)
+        )
+        shuffled.partitioner = partitioner
+        return shuffled._each_key(partial(shuffle.merged, after))
+
+    def _partitioner(self, count: int | None, place: Hash = portable_hash) -> Partitioner:
+        return Partitioner(count or self._default_partitions(), place)
 
     def keys(self) -> RDD:
-        return self.mapPartitions(partial(map, itemgetter(0)))
+        return self._elementwise(partial(map, itemgetter(0)))
 
     def values(self) -> RDD:
-        return self.mapPartitions(partial(map, itemgetter(1)))
+        return self._elementwise(partial(map, itemgetter(1)))
 
     def mapValues(self, f: Callable[[Any], Any]) -> RDD:
-        return self.mapPartitions(lambda pairs: ((pair[0], f(pair[1])) for pair in pairs), True)
+        return self._elementwise(lambda pairs: ((pair[0], f(pair[1])) for pair in pairs), True)
 
     def flatMapValues(self, f: Callable[[Any], Iterable[Any]]) -> RDD:
-        return self.mapPartitions(lambda pairs: ((pair[0], value) for pair in pairs for value in f(pair[1])), True)
+        return self._elementwise(lambda pairs: ((pair[0], value) for pair in pairs for value in f(pair[1])), True)
 
     def partitionBy(self, numPartitions: int | None, partitionFunc: Hash = portable_hash) -> RDD:
-        partitioner = Partitioner(numPartitions or self._default_partitions(), partitionFunc)
+        partitioner = self._partitioner(numPartitions, partitionFunc)
         if self.partitioner == partitioner:
             return self  # type: ignore[return-value]
-        shuffled = self._exchange(partitioner.numPartitions, partial(_route, partitioner))
+        shuffled = self._exchange(partitioner.numPartitions, partial(shuffle.route_pairs, partitioner))
         shuffled.partitioner = partitioner
         return shuffled
 
     def combineByKey(
         self,
-        createCombiner: Callable[[Any], Any],
+        createCombiner: Callable[[Any], Any] | None,
         mergeValue: Merge,
         mergeCombiners: Merge,
         numPartitions: int | None = None,
         partitionFunc: Hash = portable_hash,
     ) -> RDD:
-        local = self.mapPartitions(partial(_combine_in_parts, createCombiner, mergeValue), True)
-        shuffled = local.partitionBy(numPartitions, partitionFunc)
-        return shuffled._each_key(lambda sides: _combine(_same, mergeCombiners, sides[0]).items())
+        partitioner = self._partitioner(numPartitions, partitionFunc)
+        before, after = shuffle.filler(createCombiner, mergeValue), shuffle.filler(None, mergeCombiners)
+        if self.partitioner == partitioner:
+            return self._each_key(partial(shuffle.merged, before))
+        return self._combined(partitioner, before, after)
 
     def reduceByKey(self, func: Merge, numPartitions: int | None = None, partitionFunc: Hash = portable_hash) -> RDD:
-        return self.combineByKey(_same, func, func, numPartitions, partitionFunc)
+        keys = self._source
+        if self._step is with_ones and idioms.adds(func) and not self.is_cached and isinstance(keys, PairFunctions):
+            partitioner = self._partitioner(numPartitions, partitionFunc)
+            return keys._combined(partitioner, shuffle.count_keys, shuffle.filler(None, func))
+        return self.combineByKey(None, func, func, numPartitions, partitionFunc)
 
     def aggregateByKey(
         self,
@@ -151,7 +122,7 @@ class PairFunctions(Actions):
 
     def groupByKey(self, numPartitions: int | None = None, partitionFunc: Hash = portable_hash) -> RDD:
         shuffled = self.partitionBy(numPartitions, partitionFunc)
-        return shuffled._each_key(lambda sides: _group(sides[0]).items()).mapValues(ResultIterable)
+        return shuffled._each_key(shuffle.group)
 
     def groupBy(
         self, f: Callable[[Any], Any], numPartitions: int | None = None, partitionFunc: Hash = portable_hash
@@ -159,7 +130,7 @@ class PairFunctions(Actions):
         return self.keyBy(f).groupByKey(numPartitions, partitionFunc)
 
     def distinct(self, numPartitions: int | None = None) -> RDD:
-        return self.map(lambda element: (element, None)).reduceByKey(lambda first, _: first, numPartitions).keys()
+        return self._combined(self._partitioner(numPartitions), shuffle.note_keys, shuffle.note_first).keys()
 
     def countApproxDistinct(self, relativeSD: float = 0.05) -> int:
         return self.distinct().count()
@@ -168,28 +139,28 @@ class PairFunctions(Actions):
         """Sides that are partitioned alike already are not shuffled by key again."""
         count = numPartitions or self._default_partitions(*others)
         sides = [rdd.partitionBy(count) for rdd in (self, *others)]
-        bounded = self._within_memory(merge)
+        bounded = partial(shuffle.within_memory, self._worker_bytes(), merge)
         combined = self._side_by_side(sides, count, lambda _, pairs: bounded(pairs))
         combined.partitioner = sides[0].partitioner
         return combined
 
     def cogroup(self, other: RDD, numPartitions: int | None = None) -> RDD:
-        return self._by_key([other], numPartitions, _cogroup)
+        return self._by_key([other], numPartitions, shuffle.cogroup)
 
     def groupWith(self, *others: RDD) -> RDD:
-        return self._by_key(others, None, _cogroup)
+        return self._by_key(others, None, shuffle.cogroup)
 
     def join(self, other: RDD, numPartitions: int | None = None) -> RDD:
-        return self._by_key([other], numPartitions, partial(_join, False, False))
+        return self._by_key([other], numPartitions, partial(shuffle.join, False, False))
 
     def leftOuterJoin(self, other: RDD, numPartitions: int | None = None) -> RDD:
-        return self._by_key([other], numPartitions, partial(_join, True, False))
+        return self._by_key([other], numPartitions, partial(shuffle.join, True, False))
 
     def rightOuterJoin(self, other: RDD, numPartitions: int | None = None) -> RDD:
-        return self._by_key([other], numPartitions, partial(_join, False, True))
+        return self._by_key([other], numPartitions, partial(shuffle.join, False, True))
 
     def fullOuterJoin(self, other: RDD, numPartitions: int | None = None) -> RDD:
-        return self._by_key([other], numPartitions, partial(_join, True, True))
+        return self._by_key([other], numPartitions, partial(shuffle.join, True, True))
 
     def subtractByKey(self, other: RDD, numPartitions: int | None = None) -> RDD:
         return self.cogroup(other, numPartitions).flatMapValues(lambda sides: () if sides[1] else sides[0])
@@ -213,9 +184,8 @@ class PairFunctions(Actions):
         keyfunc: Callable[[Any], Any] = _same,
     ) -> RDD:
         shuffled = self.partitionBy(numPartitions, partitionFunc)
-        return shuffled.mapPartitions(
-            lambda pairs: sorted(pairs, key=lambda pair: keyfunc(pair[0]), reverse=not ascending), True
-        )
+        key = itemgetter(0) if keyfunc is _same else lambda pair: keyfunc(pair[0])
+        return shuffled._elementwise(partial(spilling.sort, self._worker_bytes(), key, not ascending), True)
 
     def sortByKey(
         self, ascending: bool = True, numPartitions: int | None = None, keyfunc: Callable[[Any], Any] = _same
@@ -241,7 +211,8 @@ class PairFunctions(Actions):
         return dict(self.collect())
 
     def reduceByKeyLocally(self, func: Merge) -> dict[Any, Any]:
-        return _combine(_same, func, self.mapPartitions(partial(_combine_in_parts, _same, func)).collect())
+        fill = shuffle.filler(None, func)
+        return dict(shuffle.merged(fill, [self._combined_locally(fill).collect()]))
 
     def countByKey(self) -> dict[Any, int]:
         return self.keys().countByValue()

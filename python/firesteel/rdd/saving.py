@@ -9,7 +9,7 @@ from typing import Any
 
 from pyspark.sql import types as spark
 
-from firesteel.rdd import chunks
+from firesteel.rdd import chunks, sequence_files
 from firesteel.rdd.pairs import PairFunctions
 from firesteel.worker.values import from_rows
 
@@ -23,7 +23,7 @@ def rows_to_batches(schema: spark.StructType, _index: int, rows: Iterator[Any]) 
         yield from_rows(held, schema)
 
 
-def _as_text(element: Any) -> str:
+def as_text(element: Any) -> str:
     return element.decode() if isinstance(element, bytes) else str(element)
 
 
@@ -50,13 +50,15 @@ class Saving(PairFunctions):
 
     def saveAsTextFile(self, path: str, compressionCodecClass: str | None = None) -> None:
         codec = compressionCodecClass and compressionCodecClass.rpartition(".")[2]
-        self.map(_as_text).toDF(spark.StringType()).write.text(path, compression=codec and _CODECS.get(codec, codec))
+        self.map(as_text).toDF(spark.StringType()).write.text(path, compression=codec and _CODECS.get(codec, codec))
+
+    saveAsSequenceFile = sequence_files.save
 
     def saveAsPickleFile(self, path: str, batchSize: int = 10) -> None:
         """As Parquet files of pickled chunks, which `pickleFile` reads here and Spark's does not."""
         self._chunk_frame().write.parquet(path)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("saveAs") or name in ("barrier", "withResources", "getCheckpointFile"):
+        if name.startswith("saveAs") or name == "withResources":
             raise NotImplementedError(f"[UNSUPPORTED_FEATURE] Firesteel does not support RDD.{name}.")
         raise AttributeError(f"'RDD' object has no attribute '{name}'")

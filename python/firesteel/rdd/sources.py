@@ -6,14 +6,16 @@ import bz2
 import functools
 import glob
 import gzip
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
-from firesteel.rdd import RDD, chunks
+from firesteel.rdd import RDD, chunks, sequence_files
 from firesteel.rdd.lineage import relation_frame, routed
 from firesteel.worker.values import to_rows
 
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 _SPLIT_BYTES = 32 << 20
 _READ_BYTES = 1 << 20
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
+# Only the engine reads these.
+_ENGINE_CODECS = (".zst", ".zstd", ".deflate", ".lz4", ".snappy")
 
 
 def of_frame(frame: Any) -> RDD:
@@ -36,17 +40,18 @@ def of_frame(frame: Any) -> RDD:
     def rows(_index: int, batches: chunks.Batches) -> Iterator[Any]:
         return chain.from_iterable(to_rows(batch, schema) for batch in batches)
 
-    return RDD(
-        session.sparkContext, lambda: frame, rows, functools.cache(lambda: relation_frame(session, ask_count).head()[0])
-    )
+    partitions = functools.cache(lambda: relation_frame(session, ask_count).head()[0])
+    return RDD(session.sparkContext, lambda: frame, rows, partitions)._as("SQLExecutionRDD")
+
+
+def _is_remote(paths: str) -> bool:
+    return any(path.partition("://")[0] not in (path, "file") for path in paths.split(","))
 
 
 def _files(paths: str) -> list[str]:
     found = []
     for pattern in paths.split(","):
-        scheme, _, local = pattern.rpartition("://")
-        if scheme not in ("", "file"):
-            raise NotImplementedError(f"[UNSUPPORTED_FEATURE] Firesteel does not support {scheme}:// paths.")
+        local = pattern.rpartition("://")[2]
         matches = sorted(glob.glob(os.path.abspath(local.removeprefix("file:"))))
         if not matches:
             raise FileNotFoundError(f"[PATH_NOT_FOUND] Input path does not exist: {pattern}")
@@ -72,16 +77,21 @@ def _lines(path: str, start: int, end: int, decodes: bool) -> Iterator[list[Any]
             yield block.decode(errors="replace").split("\n") if decodes else block.split(b"\n")
 
 
-def _contents(path: str) -> bytes:
-    with _OPENERS.get(os.path.splitext(path)[1], open)(path, "rb") as file:
-        return bytes(file.read())
+def _unpacked(path: str, stored: bytes) -> bytes:
+    opener = _OPENERS.get(os.path.splitext(path)[1])
+    return bytes(opener(io.BytesIO(stored), "rb").read() if opener else stored)
 
 
 class Sources:
     """The methods of `SparkContext` that make RDDs."""
 
-    defaultParallelism: int
-    defaultMinPartitions: int
+    if TYPE_CHECKING:
+
+        @property
+        def defaultParallelism(self) -> int: ...
+
+        @property
+        def defaultMinPartitions(self) -> int: ...
 
     def parallelize(self, c: Iterable[Any], numSlices: int | None = None) -> RDD:
         context, count = cast("SparkContext", self), self.defaultParallelism if numSlices is None else int(numSlices)
@@ -98,18 +108,29 @@ class Sources:
         def fill(relation: Any) -> None:
             relation.local_relation.data = sink.getvalue().to_pybytes()
 
-        return RDD(context, lambda: routed(relation_frame(context.session(), fill), count), chunks.read, count)
+        return RDD(context, lambda: routed(relation_frame(context.session(), fill), count), chunks.read, count)._as(
+            "ParallelCollectionRDD"
+        )
 
     def range(self, start: int, end: int | None = None, step: int = 1, numSlices: int | None = None) -> RDD:
-        return self.parallelize(range(0, start, step) if end is None else range(start, end, step), numSlices)
+        numbers = range(0, start, step) if end is None else range(start, end, step)
+        return self.parallelize(numbers, numSlices).mapPartitions(iter)
 
     def emptyRDD(self) -> RDD:
-        return self.parallelize([], 1)
+        return self.parallelize([], 1)._as("EmptyRDD")
 
     def union(self, rdds: Sequence[RDD]) -> RDD:
         return rdds[0]._union(rdds)
 
     def textFile(self, name: str, minPartitions: int | None = None, use_unicode: bool = True) -> RDD:
+        def in_engine() -> Any:
+            return cast("SparkContext", self).session().read.text(name.split(","))
+
+        if _is_remote(name) or any(path.endswith(_ENGINE_CODECS) for path in _files(name)):
+            lines = of_frame(in_engine()).keys()
+            lines = lines if use_unicode else lines.map(str.encode)
+            lines._count = lambda: in_engine().count()
+            return lines
         sizes = {path: os.path.getsize(path) for path in _files(name)}
         goal = max(1, min(_SPLIT_BYTES, sum(sizes.values()) // (minPartitions or self.defaultMinPartitions)))
         splits = []
@@ -122,12 +143,13 @@ class Sources:
             lambda split: chain.from_iterable(_lines(split[0], split[1], split[2], use_unicode))
         )
 
-    def _whole_files(self, path: str, least: int | None) -> RDD:
-        files = _files(path)
-        return self.parallelize(files, max(1, min(len(files), max(least or 0, self.defaultParallelism))))
-
     def binaryFiles(self, path: str, minPartitions: int | None = None) -> RDD:
-        return self._whole_files(path, minPartitions).map(lambda file: (f"file:{file}", _contents(file)))
+        if _is_remote(path):
+            stored = cast("SparkContext", self).session().read.format("binaryFile").load(path.split(","))
+            return of_frame(stored.select("path", "content")).map(lambda row: (row[0], _unpacked(*row)))
+        files = _files(path)
+        names = self.parallelize(files, max(1, min(len(files), max(minPartitions or 0, self.defaultParallelism))))
+        return names.map(lambda file: (f"file:{file}", _unpacked(file, Path(file).read_bytes())))
 
     def wholeTextFiles(self, path: str, minPartitions: int | None = None, use_unicode: bool = True) -> RDD:
         files = self.binaryFiles(path, minPartitions)
@@ -136,6 +158,8 @@ class Sources:
     def binaryRecords(self, path: str, recordLength: int) -> RDD:
         contents = self.binaryFiles(path).values()
         return contents.flatMap(lambda data: (data[at : at + recordLength] for at in range(0, len(data), recordLength)))
+
+    sequenceFile = sequence_files.read
 
     def pickleFile(self, name: str, minPartitions: int | None = None) -> RDD:
         frame = cast("SparkContext", self).session().read.parquet(*name.split(","))

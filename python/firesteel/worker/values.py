@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import datetime
 import decimal
+from collections import namedtuple
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import pyarrow as pa
@@ -30,6 +32,7 @@ _NATIVE: dict[type, type] = {
     spark.DoubleType: float,
     spark.StringType: str,
 }
+_FORMATS = {pa.int8(): "b", pa.int16(): "h", pa.int32(): "i", pa.int64(): "q", pa.float32(): "f", pa.float64(): "d"}
 _ACCEPTED: dict[type, Any] = {
     **_NATIVE,
     spark.BinaryType: (bytes, bytearray, str),
@@ -52,6 +55,12 @@ def arrow_type(data_type: spark.DataType) -> pa.DataType:
 
 def to_python(column: pa.Array, data_type: spark.DataType) -> list[Any]:
     if type(data_type) in _NATIVE:
+        if column.null_count == 0 and (code := _FORMATS.get(column.type)):
+            # `to_numpy` would import pandas, which takes longer than most tasks.
+            numbers = memoryview(column.buffers()[1] or b"").cast("B")[
+                : (column.offset + len(column)) * column.type.byte_width
+            ]
+            return numbers.cast(code)[column.offset :].tolist()  # type: ignore[call-overload, no-any-return]
         through_numpy = column.null_count == 0 or isinstance(data_type, spark.StringType)
         values: list[Any] = column.to_numpy(zero_copy_only=False).tolist() if through_numpy else column.to_pylist()
         return values
@@ -60,9 +69,28 @@ def to_python(column: pa.Array, data_type: spark.DataType) -> list[Any]:
 
 def to_rows(batch: pa.RecordBatch, schema: spark.StructType) -> Iterable[spark.Row]:
     columns = [to_python(column, field.dataType) for column, field in zip(batch.columns, schema, strict=True)]
-    # Naming the fields once, in a subclass, is several times faster than naming them in each row.
-    named = type("Row", (spark.Row,), {"__fields__": schema.names})
-    return map(partial(tuple.__new__, named), zip(*columns, strict=True))
+    rows = zip(*columns, strict=True) if columns else [()] * batch.num_rows
+    return map(tuple.__new__, repeat(_row_class(*schema.names)), rows)
+
+
+@lru_cache(maxsize=64)
+def _row_class(*names: str) -> type:
+    """A subclass that knows the fields makes rows, and reads their values, several times faster than `Row` does."""
+    named = {name: index for index, name in reversed(list(enumerate(names)))}
+    positions: dict[Any, int] = {index: index for index in range(len(names))}
+    positions.update(named)
+    value_at = tuple.__getitem__
+
+    def get_item(row: Any, item: Any) -> Any:
+        try:
+            return value_at(row, positions[item])
+        except (KeyError, TypeError):
+            return spark.Row.__getitem__(row, item)
+
+    plain = namedtuple("plain", [f"f{index}" for index in range(len(names))])  # type: ignore[misc]
+    free = (name for name in named if not name.startswith("__") and not hasattr(spark.Row, name))
+    attributes = {name: getattr(plain, f"f{named[name]}") for name in free}
+    return type("Row", (spark.Row,), {**attributes, "__fields__": list(names), "__getitem__": get_item})
 
 
 def from_python(values: Sequence[Any], data_type: spark.DataType, *, casts: bool) -> pa.Array:
