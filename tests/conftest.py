@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
+from services import hdfs, mariadb, metastore, postgres, s3  # noqa: F401
 
 import firesteel
 from firesteel.engine import binary
@@ -21,12 +22,24 @@ PLAIN_ENVIRONMENT["FIRESTEEL_BINARY"] = binary()
 
 
 def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="run every engine as a local cluster")
     parser.addoption("--install", action="store_true", help="also run the tests that install a wheel or a client")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def mode(request, tmp_path_factory):
+    """The settings of this run's engines. On a cluster, even the smallest query goes to the executors."""
+    if not request.config.getoption("--cluster"):
+        return {"spark.master": "local[2]"}
+    settings = {"spark.master": "local-cluster[2,1,1024]", "spark.firesteel.cluster.driverRows": 0}
+    PLAIN_ENVIRONMENT["SPARK_CONF_DIR"] = str(folder := tmp_path_factory.mktemp("conf"))
+    (folder / "spark-defaults.conf").write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
+    return settings
+
+
 @pytest.fixture(scope="session")
-def engine(tmp_path_factory):
-    session = firesteel.session({"spark.master": "local[2]", "spark.sql.warehouse.dir": tmp_path_factory.mktemp("w")})
+def engine(mode, tmp_path_factory):
+    session = firesteel.session({**mode, "spark.sql.warehouse.dir": tmp_path_factory.mktemp("w")})
     yield session
     session.stop()
 
