@@ -111,7 +111,6 @@ def test_orc_written_by_spark(spark, tmp_path, is_rewritten):
 @pytest.mark.parametrize(
     ("format", "value", "named"),
     [
-        ("orc", "DATE'1500-01-01'", "1582"),
         ("avro", "map(1, 2)", "MAP<INT, INT>"),
         ("avro", "named_struct('a b', 2)", "`a b`"),
     ],

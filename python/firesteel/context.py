@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import getpass
 import json
 import os
@@ -11,6 +12,7 @@ import sys
 import tempfile
 import threading
 import time
+import uuid
 import weakref
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,21 +22,26 @@ import pyspark.sql
 from pyspark.accumulators import AddingAccumulatorParam
 from pyspark.conf import SparkConf
 
-from firesteel import jvm
-from firesteel.engine import Engine
+from firesteel import jobs, jvm
+from firesteel.hadoop import SharedConfiguration
+from firesteel.engine import Engine, EngineError
 from firesteel.rdd.sources import Sources
-from firesteel.shared import FILES_SETTING, PATH_SETTING, Accumulator, Broadcast, SparkFiles
+from firesteel.shared import FILES_SETTING, PATH_SETTING, Accumulator, Broadcast, SparkFiles, share_file
 
 if TYPE_CHECKING:
     from firesteel.spark_session import SparkSession
 
 _LOG_LEVELS = {"ALL", "DEBUG", "ERROR", "FATAL", "INFO", "OFF", "TRACE", "WARN"}
 _CHECKPOINT_SETTING = "spark.checkpoint.dir"
+_SETTINGS_VARIABLE = "FIRESTEEL_SETTINGS"
+
+_system_properties: dict[str, str] = {}
 
 
 def submitted_settings() -> dict[str, str]:
     """What `firesteel submit` gathered from its flags and properties files."""
-    return dict(json.loads(os.environ.get("FIRESTEEL_SETTINGS", "{}")))
+    by_script = {key: value for key, value in _system_properties.items() if key.startswith("spark.")}
+    return {**json.loads(os.environ.get(_SETTINGS_VARIABLE, "{}")), **by_script}
 
 
 class SparkContext(Sources):
@@ -63,7 +70,8 @@ class SparkContext(Sources):
         self.master, self.appName = self._settings["spark.master"], self._settings["spark.app.name"]
         self.sessions: weakref.WeakSet[SparkSession] = weakref.WeakSet()
         self._archives: list[str] = []
-        self._thread = threading.local()
+        self._tracker = jobs.StatusTracker()
+        self.resources: dict[str, Any] = {}
         with SparkContext._lock:
             if SparkContext._active_spark_context is not None:
                 raise ValueError("Cannot run multiple SparkContexts at once. Stop the other, or use getOrCreate.")
@@ -73,16 +81,16 @@ class SparkContext(Sources):
             SparkContext._active_spark_context = self
         atexit.register(self.engine.stop)
         self.version = self.engine.version
-        self.defaultParallelism = int(self._settings.get("spark.default.parallelism", self.engine.cores))
-        self.defaultMinPartitions = min(self.defaultParallelism, 2)
-        self.files_folder = Path(self.engine.socket).with_name("files")
-        self.files_folder.mkdir()
+        self.files_folder = self.engine.files
         SparkFiles._root = str(self.files_folder)
-        hadoop = jvm.Configuration()
-        self._jvm, self._jsc = jvm.Package(), SimpleNamespace(hadoopConfiguration=lambda: hadoop)
+        self.hadoop_settings = SharedConfiguration(self._settings, self.sessions)
+        self._jvm, self._jsc = jvm.Package(), SimpleNamespace(hadoopConfiguration=lambda: self.hadoop_settings)
         for path in filter(None, self._settings.get("spark.files", "").split(",")):
             self.addFile(path)
-        for path in pyFiles or ():
+        for path in filter(None, self._settings.get("spark.archives", "").split(",")):
+            self.addArchive(path)
+        submitted = self._settings.get("spark.submit.pyFiles", "") if self.engine.is_cluster else ""
+        for path in [*filter(None, submitted.split(",")), *(pyFiles or ())]:
             self.addPyFile(path)
 
     @classmethod
@@ -90,12 +98,23 @@ class SparkContext(Sources):
         with SparkContext._lock:
             return SparkContext._active_spark_context or cls(conf=conf)
 
+    @property
+    def defaultParallelism(self) -> int:
+        return int(self._settings.get("spark.default.parallelism") or self.engine.cores)
+
+    @property
+    def defaultMinPartitions(self) -> int:
+        return min(self.defaultParallelism, 2)
+
     def stop(self) -> None:
         with SparkContext._lock:
             if SparkContext._active_spark_context is self:
                 SparkContext._active_spark_context = None
         for session in list(self.sessions):
             session.close()
+        if Accumulator._known:
+            with contextlib.suppress(EngineError):
+                Accumulator.take_reports(self.engine)
         self.engine.stop()
         atexit.unregister(self.engine.stop)
 
@@ -109,7 +128,7 @@ class SparkContext(Sources):
         return f"<SparkContext master={self.master} appName={self.appName}>"
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith(("hadoop", "newAPIHadoop")) or name in ("sequenceFile", "statusTracker"):
+        if name.startswith(("hadoop", "newAPIHadoop")) or name in ("show_profiles", "dump_profiles"):
             raise NotImplementedError(f"[UNSUPPORTED_FEATURE] Firesteel does not support SparkContext.{name}.")
         hint = " Firesteel has no JVM." if name.startswith("_j") else ""
         raise AttributeError(f"'SparkContext' object has no attribute '{name}'.{hint}")
@@ -125,7 +144,7 @@ class SparkContext(Sources):
 
     def session_settings(self) -> dict[str, str]:
         """What a new session needs, beyond the settings that the engine started with."""
-        known = {FILES_SETTING: str(self.files_folder), PATH_SETTING: os.pathsep.join(map(os.path.abspath, sys.path))}
+        known = {FILES_SETTING: str(self.engine.engines_files), PATH_SETTING: os.pathsep.join(map(os.path.abspath, sys.path))}
         folder = self.getCheckpointDir()
         return known | ({_CHECKPOINT_SETTING: folder} if folder else {})
 
@@ -134,12 +153,12 @@ class SparkContext(Sources):
         return tempfile.mkdtemp(dir=self.files_folder.parent)
 
     def broadcast(self, value: Any) -> Broadcast:
-        return Broadcast._of(value, self.files_folder.parent)
+        return Broadcast._of(value, self.engine)
 
     def accumulator(self, value: Any, accum_param: Any = None) -> Accumulator:
         if accum_param is None and not isinstance(value, int | float | complex):
             raise TypeError(f"There is no default accumulator param for a {type(value).__name__}.")
-        return Accumulator(self.private_folder(), value, accum_param or AddingAccumulatorParam(type(value)()))
+        return Accumulator(uuid.uuid4().int, value, accum_param or AddingAccumulatorParam(type(value)()), self.engine)
 
     def getConf(self) -> SparkConf:
         return SparkConf().setAll(list(self._settings.items()))
@@ -163,29 +182,38 @@ class SparkContext(Sources):
         return self._settings.get(_CHECKPOINT_SETTING)
 
     def setLocalProperty(self, key: str, value: str | None) -> None:
-        vars(self._thread)[key] = value
+        jobs.local_properties().pop(key, None)
+        jobs.local_properties().update({} if value is None else {key: value})
 
     def getLocalProperty(self, key: str) -> str | None:
-        return vars(self._thread).get(key)
+        return jobs.local_properties().get(key)
 
-    def setJobDescription(self, value: str) -> None:
-        self.setLocalProperty("spark.job.description", value)
+    def setJobDescription(self, value: str | None) -> None:
+        self.setLocalProperty(jobs.DESCRIPTION, value)
 
     def setJobGroup(self, groupId: str, description: str, interruptOnCancel: bool = False) -> None:
-        """A group is a tag on this thread's queries in the sessions that exist."""
-        before = self.getLocalProperty("spark.jobGroup.id")
-        for session in list(self.sessions):
-            session.removeTag(_group_tag(before or ""))
-            session.addTag(_group_tag(groupId))
-        self.setLocalProperty("spark.jobGroup.id", groupId)
+        self.setLocalProperty(jobs.GROUP, groupId)
         self.setJobDescription(description)
+
+    def statusTracker(self) -> jobs.StatusTracker:
+        return self._tracker
+
+    @classmethod
+    def setSystemProperty(cls, key: str, value: str) -> None:
+        """One that starts with `spark.` is a setting of the contexts that start later."""
+        _system_properties[key] = value
+
+    @classmethod
+    def getSystemProperty(cls, key: str) -> str | None:
+        submitted = {"SPARK_SUBMIT": "true"} if _SETTINGS_VARIABLE in os.environ else {}
+        return {**submitted, **submitted_settings(), **_system_properties}.get(key)
 
     def setInterruptOnCancel(self, interruptOnCancel: bool) -> None:
         """A cancelled task's worker is always stopped."""
 
     def cancelJobGroup(self, groupId: str) -> None:
         for session in list(self.sessions):
-            session.interruptTag(_group_tag(groupId))
+            session.interruptTag(jobs.group_tag(groupId))
 
     def addJobTag(self, tag: str) -> None:
         self.session().addTag(tag)
@@ -212,10 +240,12 @@ class SparkContext(Sources):
         link = self.files_folder / Path(alias or location).name
         if not link.is_symlink():
             link.symlink_to(source)
+            share_file(self.engine, link.name)
 
     def addArchive(self, path: str) -> None:
         location, _, alias = path.removeprefix("file://").partition("#")
         shutil.unpack_archive(location, self.files_folder / Path(alias or location).name)
+        share_file(self.engine, Path(alias or location).name)
         self._archives.append(Path(location).resolve().as_uri())
 
     @property
@@ -229,11 +259,6 @@ class SparkContext(Sources):
     def addPyFile(self, path: str) -> None:
         self.addFile(path)
         sys.path.insert(1, str(self.files_folder if path.endswith(".py") else self.files_folder / Path(path).name))
-
-
-def _group_tag(group: str) -> str:
-    """A tag cannot hold a comma."""
-    return "group-" + group.encode().hex()
 
 
 class SQLContext:
@@ -250,5 +275,24 @@ class SQLContext:
     def registerDataFrameAsTable(self, df: pyspark.sql.DataFrame, tableName: str) -> None:
         df.createOrReplaceTempView(tableName)
 
+    def newSession(self) -> SQLContext:
+        session: Any = self.sparkSession.newSession()
+        return SQLContext(session.sparkContext, session)
+
+    def registerFunction(self, name: str, f: Any, returnType: Any = None) -> Any:
+        return self.sparkSession.udf.register(name, f, returnType)
+
+    def dropTempTable(self, tableName: str) -> None:
+        self.sparkSession.catalog.dropTempView(tableName)
+
+    def tables(self, dbName: str | None = None) -> pyspark.sql.DataFrame:
+        if dbName is None:
+            return self.sparkSession.sql("SHOW TABLES")
+        return self.sparkSession.sql("SHOW TABLES IN IDENTIFIER(:name)", {"name": dbName})
+
+    def tableNames(self, dbName: str | None = None) -> list[str]:
+        return [table.tableName for table in self.tables(dbName).collect()]
+
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.sparkSession, name)
+        of_catalog = name in ("cacheTable", "uncacheTable", "clearCache", "createExternalTable", "refreshTable")
+        return getattr(self.sparkSession.catalog if of_catalog else self.sparkSession, name)

@@ -9,9 +9,10 @@ from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.connect.session import SparkSession as ConnectSession
 from pyspark.sql.session import SparkSession as ClassicSession
 
-from firesteel import data_sources, frames, literals
+from firesteel import data_sources, frames, functions, literals
 from firesteel.client import Client
 from firesteel.rdd import RDD, bridge
+from firesteel.streaming import batch_function
 
 if TYPE_CHECKING:
     from firesteel.context import SparkContext
@@ -31,12 +32,12 @@ class SparkSession(ConnectSession, ClassicSession):  # type: ignore[misc]
         if "_client" in vars(self):
             return
         self._context = context
-        self._client = Client(context.engine.socket, session_id)
+        self._client = Client(context.engine.socket, context.statusTracker(), session_id)
         self._session_id = self._client._session_id
         self.release_session_on_close = False
         self._data_sources = data_sources.Registration()
         context.sessions.add(self)
-        for key, value in context.session_settings().items():
+        for key, value in {**context.session_settings(), **context.hadoop_settings.changed}.items():
             self.conf.set(key, value)
 
     def createDataFrame(self, data: Any, *args: Any, **kwargs: Any) -> Any:
@@ -107,6 +108,8 @@ def _share_the_active_session_among_threads() -> None:
 
 
 frames.install()
+batch_function.install()
+functions.install()
 bridge.install()
 data_sources.install()
 literals.install()

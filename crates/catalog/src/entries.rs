@@ -1,19 +1,13 @@
-//! What the catalog holds. These structures are its file format, and every key of a map is in lower case.
+//! What a catalog holds. These structures are the embedded one's file format, and every key of a map is in lower case.
 
 use std::collections::BTreeMap;
 
-use firesteel_types::{DataType, Field, Result, error};
+use firesteel_types::{DataType, Field, Result};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub const DEFAULT_DATABASE: &str = "default";
 
 pub type Properties = BTreeMap<String, String>;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Contents {
-    version: u32,
-    pub databases: BTreeMap<String, Database>,
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Database {
@@ -21,13 +15,11 @@ pub struct Database {
     /// Without one, it is in the warehouse.
     pub location: Option<String>,
     pub properties: Properties,
-    pub tables: BTreeMap<String, Table>,
-    pub functions: BTreeMap<String, Function>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Table {
-    /// Partition columns come last.
+    /// Partition columns come last, but for a Delta table's.
     pub columns: Columns,
     pub comment: Option<String>,
     pub properties: Properties,
@@ -41,13 +33,46 @@ pub enum Body {
     View(SavedText),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Storage {
     pub format: String,
     pub options: Vec<(String, String)>,
     pub partition_by: Vec<String>,
     /// Without one the table is managed: its files are in its database's folder, and go when it is dropped.
     pub location: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub buckets: Option<Bucketing>,
+    /// Whether it was declared with a SerDe, so that an overwrite of it replaces only the partitions that it writes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_hive_table: bool,
+    #[serde(skip)]
+    pub metastore: MetastoreFacts,
+}
+
+/// What only a metastore says of a table.
+#[derive(Clone, Debug, Default)]
+pub struct MetastoreFacts {
+    /// That of a managed table.
+    pub folder: Option<String>,
+    /// Whether its partitions are those that the catalog lists, and not the folders that there are.
+    pub lists_partitions: bool,
+    /// What it has that cannot be read here, and what cannot be written.
+    pub unreadable: Option<String>,
+    pub unwritable: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bucketing {
+    pub columns: Vec<String>,
+    pub sort_by: Vec<String>,
+    pub count: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// As text, one for each partition column.
+    pub values: Vec<Option<String>>,
+    pub location: String,
 }
 
 /// SQL, with what gave it its meaning when it was saved.
@@ -83,17 +108,5 @@ impl<'de> Deserialize<'de> for Columns {
             DataType::Struct(fields) => Ok(Self(fields.to_vec())),
             _ => Err(de::Error::custom("a schema must be a struct")),
         }
-    }
-}
-
-impl Contents {
-    pub(crate) fn new(version: u32) -> Self {
-        let default = Database { comment: Some("default database".into()), ..Database::default() };
-        Self { version, databases: [(DEFAULT_DATABASE.into(), default)].into() }
-    }
-
-    pub fn database(&mut self, name: &str) -> Result<&mut Database> {
-        let missing = || error!(Analysis, "SCHEMA_NOT_FOUND", "The schema `spark_catalog`.`{name}` cannot be found.");
-        self.databases.get_mut(name).ok_or_else(missing)
     }
 }

@@ -216,15 +216,15 @@ impl Converter<'_> {
     }
 
     fn columns(&self, name: &Name) -> Result<Frame> {
-        let partition_by = self.session.table_info(name)?.partition_by;
+        let firesteel::TableInfo { partition_by, bucket_by, .. } = self.session.table_info(name)?;
         let row = |field: Field| {
-            let is_partition = partition_by.iter().any(|column| **column == *field.name);
+            let [is_partition, is_bucket] = [&partition_by, &bucket_by].map(|names| names.iter().any(|name| **name == *field.name));
             let mut row = vec![
                 text(field.name.clone()),
                 optional(firesteel::comment_of(&field)),
                 text(field.data_type.to_string()),
             ];
-            row.extend([field.nullable, is_partition, false, false].map(Value::Boolean));
+            row.extend([field.nullable, is_partition, is_bucket, false].map(Value::Boolean));
             row
         };
         let names = ["name", "description", "dataType", "nullable", "isPartition", "isBucket", "isCluster"];

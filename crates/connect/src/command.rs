@@ -1,12 +1,13 @@
 //! Commands: SQL statements, views, writes and checkpoints.
 
 use arrow::compute::concat_batches;
-use firesteel::{Frame, SaveMode, Write};
+use firesteel::{SaveMode, Write};
 use firesteel_plan::Expr;
-use firesteel_sql::{IfExists, Insert, Statement, TableDefinition, ViewDefinition, ViewScope};
+use firesteel_sql::{Buckets, IfExists, Insert, Statement, TableDefinition, ViewDefinition, ViewScope};
 use firesteel_types::{DataType, Result, unsupported};
 use uuid::Uuid;
 
+use crate::analyze::storage_level;
 use crate::convert::{Converter, options};
 use crate::decode::required;
 use crate::execute::encode_batch;
@@ -27,8 +28,10 @@ impl Converter<'_> {
             CommandType::WriteOperationV2(write) => self.write_to(write)?,
             CommandType::CheckpointCommand(checkpoint) => {
                 let frame = self.frame(required(checkpoint.relation, "relation")?)?;
-                let cut = if checkpoint.local { Frame::local_checkpoint } else { Frame::checkpoint };
-                let frame = cut(&frame, checkpoint.eager)?;
+                let frame = match checkpoint.local {
+                    true => frame.local_checkpoint(checkpoint.eager, storage_level(checkpoint.storage_level))?,
+                    false => frame.checkpoint(checkpoint.eager)?,
+                };
                 let relation_id = Uuid::new_v4().to_string();
                 self.client.frames.lock().insert(relation_id.clone(), frame);
                 let relation = Some(proto::CachedRemoteRelation { relation_id });
@@ -45,12 +48,12 @@ impl Converter<'_> {
             CommandType::RegisterFunction(it) => self.session.register_python(self.python_function(Some(it))?.0),
             CommandType::RegisterTableFunction(it) => self.session.register_python(self.python_table(it)?.0),
             CommandType::RegisterDataSource(_) => return Err(unsupported!("data sources written in Python")),
-            CommandType::WriteStreamOperationStart(_)
-            | CommandType::StreamingQueryCommand(_)
-            | CommandType::StreamingQueryManagerCommand(_)
-            | CommandType::StreamingQueryListenerBusCommand(_) => return Err(unsupported!("Structured Streaming")),
+            CommandType::WriteStreamOperationStart(start) => return self.start_stream(start).map(Some),
+            CommandType::StreamingQueryCommand(command) => return self.ask_query(command).map(Some),
+            CommandType::StreamingQueryManagerCommand(command) => return self.ask_manager(command).map(Some),
+            CommandType::StreamingQueryListenerBusCommand(_) => self.session.streams().dismiss_listeners(),
             CommandType::MlCommand(_) => return Err(unsupported!("pyspark.ml")),
-            CommandType::MergeIntoTableCommand(_) => return Err(unsupported!("MERGE INTO")),
+            CommandType::MergeIntoTableCommand(merge) => self.merge_into(merge)?,
             CommandType::CreateResourceProfileCommand(_) => return Err(unsupported!("resource profiles")),
             CommandType::PipelineCommand(_) => return Err(unsupported!("declarative pipelines")),
             CommandType::ExecuteExternalCommand(_) | CommandType::Extension(_) => {
@@ -103,12 +106,18 @@ impl Converter<'_> {
             format: request.source,
             options: options(request.options),
             partition_by: request.partitioning_columns,
+            buckets: request.bucket_by.map(|it| Buckets {
+                columns: it.bucket_column_names,
+                sort_by: request.sort_column_names,
+                count: it.num_buckets.max(0) as usize,
+            }),
             mode,
         };
         match request.save_type {
             Some(SaveType::Table(table)) if table.save_method() == TableSaveMethod::InsertInto => {
                 let (table, overwrite) = (self.name(&table.table_name)?, mode == SaveMode::Overwrite);
-                self.session.run(Statement::Insert(Insert::new(table, overwrite, false, frame.plan()))).map(drop)
+                let insert = Insert { options: write.options, ..Insert::new(table, overwrite, false, frame.plan()) };
+                self.session.run(Statement::Insert(insert)).map(drop)
             }
             Some(SaveType::Table(table)) => frame.save_as_table(self.name(&table.table_name)?, write),
             Some(SaveType::Path(path)) => frame.save(Some(&path), &write),
@@ -120,13 +129,21 @@ impl Converter<'_> {
         let (mode, name) = (request.mode(), self.name(&request.table_name)?);
         let query = self.relation(required(request.input, "input")?)?;
         let if_exists = match mode {
-            Mode::Append => {
-                return self.session.run(Statement::Insert(Insert::new(name, false, true, query))).map(drop);
+            Mode::Append | Mode::Overwrite | Mode::OverwritePartitions => {
+                let mut insert = Insert {
+                    options: options(request.options),
+                    ..Insert::new(name, mode != Mode::Append, true, query)
+                };
+                insert.replace_where = request.overwrite_condition.map(|it| self.condition(it)).transpose()?;
+                insert.options.extend(
+                    (mode == Mode::OverwritePartitions).then(|| ("partitionOverwriteMode".into(), "dynamic".into())),
+                );
+                return self.session.run(Statement::Insert(insert)).map(drop);
             }
             Mode::Create => IfExists::Fail,
             Mode::Replace => self.session.table_info(&name).map(|_| IfExists::Replace)?,
             Mode::CreateOrReplace => IfExists::Replace,
-            _ => return Err(unsupported!("writeTo with overwrite or overwritePartitions")),
+            Mode::Unspecified => return Err(unsupported!("writeTo with no mode")),
         };
         let column = |key| match key {
             Expr::Column { parts, .. } => Ok(parts.join(".")),

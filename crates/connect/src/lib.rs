@@ -4,7 +4,9 @@
 //! large stack, and cancels it when the caller goes. Nothing here knows how a query runs.
 
 mod analyze;
+mod application;
 mod artifacts;
+mod batch_function;
 mod catalog;
 mod client;
 mod command;
@@ -12,9 +14,11 @@ mod config;
 mod convert;
 mod decode;
 mod execute;
+mod merge;
 mod operation;
 mod service;
 mod status;
+mod stream;
 mod transport;
 
 pub use service::Service;

@@ -1,19 +1,25 @@
 //! What all sessions share: the runtime, the catalog, cached data and global views.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use firesteel_catalog::Catalog;
+use firesteel_cluster::{ClientDoor, Driver, Secret};
 use firesteel_operators::{Runtime, RuntimeOptions};
-use firesteel_types::{Result, Settings, error, unsupported};
+use firesteel_storage::Location;
+use firesteel_types::{Result, Settings, unsupported};
 use parking_lot::RwLock;
 
 use crate::Session;
 use crate::cache::Cache;
+use crate::cluster::{LocalExecutors, Master, start_driver};
+use crate::pools::Pools;
 use crate::session::View;
 use crate::table_scans::TableScans;
+
+const DRIVER_MEMORY: &str = "spark.driver.memory";
 
 /// Settings that would change answers, by prefix, with the value that changes nothing. Those that the engine honours
 /// have a default, and are not refused. Nor is `CORRECTED`, by which a policy asks for no legacy.
@@ -30,6 +36,12 @@ const UNHONOURED: &[(&str, &str)] = &[
     ("spark.sql.storeAssignmentPolicy", "ANSI"),
 ];
 
+/// What programs for `delta-spark` set. Delta is built in.
+const BUILT_IN: [(&str, &str); 2] = [
+    ("spark.sql.extensions", "io.delta.sql.DeltaSparkSessionExtension"),
+    ("spark.sql.catalog.spark_catalog", "org.apache.spark.sql.delta.catalog.DeltaCatalog"),
+];
+
 /// Clones are handles to the same engine.
 #[derive(Clone)]
 pub struct Engine(pub(crate) Arc<Shared>);
@@ -38,16 +50,22 @@ pub(crate) struct Shared {
     pub runtime: Arc<Runtime>,
     /// What each session starts with.
     pub settings: Arc<Settings>,
-    pub catalog: Catalog,
+    /// As text, since each session reaches it with its own credentials.
+    pub warehouse: String,
     pub cache: Cache,
     pub table_scans: TableScans,
+    pub pools: Arc<Pools>,
+    driver: Option<Arc<Driver>>,
+    children: Option<Arc<LocalExecutors>>,
+    /// How many handles to the runtime there are while no work is under way.
+    own_handles: usize,
     most_result_bytes: Option<usize>,
     pub global_views: RwLock<BTreeMap<String, Arc<View>>>,
 }
 
 impl Shared {
     /// Whatever was read from this path is read again.
-    pub fn files_changed(&self, path: &Path) {
+    pub fn files_changed(&self, path: &Location) {
         self.cache.invalidate(path);
         self.table_scans.invalidate(path);
     }
@@ -56,24 +74,52 @@ impl Shared {
 impl Engine {
     /// `spark.master` gives the cores and `spark.driver.memory` the budget. By default they are the machine's.
     pub fn new(given: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
-        let mut settings = Settings::default();
-        given.into_iter().try_for_each(|(key, value)| apply_setting(&mut settings, &key, &value))?;
-        let runtime = Runtime::new(RuntimeOptions {
-            cores: settings.get("spark.master").map(cores_of).transpose()?.flatten(),
-            memory: settings.get("spark.driver.memory").map(bytes_of).transpose()?,
-            spill_folder: settings
-                .get("spark.local.dir")
-                .and_then(|folders| folders.split(',').next())
-                .map(PathBuf::from),
-        })?;
-        let warehouse = firesteel_sources::local_path(settings.get("spark.sql.warehouse.dir").unwrap_or_default())?;
-        let (catalog, cache) = (Catalog::new(warehouse), Cache::new(&runtime));
-        let result_limit = settings.get("spark.driver.maxResultSize").map(bytes_of).transpose()?;
+        let settings = settings_of(given)?;
+        match Master::parse(settings.get("spark.master").unwrap_or("local[*]"))? {
+            Master::Local(cores) => Self::of(runtime_of(&settings, cores, DRIVER_MEMORY)?, settings, None, None),
+            Master::LocalCluster { executors, cores, megabytes } => {
+                let runtime = runtime_of(&settings, None, DRIVER_MEMORY)?;
+                let (driver, children) = LocalExecutors::start(&runtime, &settings, (executors, cores, megabytes))?;
+                Self::of(runtime, settings, Some(driver), Some(children))
+            }
+            Master::Remote(_) => Err(unsupported!("a firesteel:// master here. It is for `submit` and for Python")),
+        }
+    }
+
+    /// An engine whose queries run on the executors that join it at this address.
+    pub fn driver(
+        given: impl IntoIterator<Item = (String, String)>,
+        address: SocketAddr,
+        secret: Secret,
+    ) -> Result<Self> {
+        let mut settings = settings_of(given)?;
+        let runtime = runtime_of(&settings, None, DRIVER_MEMORY)?;
+        let driver = start_driver(&runtime, &settings, address, secret)?;
+        settings.set("spark.master", &format!("firesteel://{}", driver.address()))?;
+        Self::of(runtime, settings, Some(driver), None)
+    }
+
+    fn of(
+        runtime: Arc<Runtime>,
+        settings: Settings,
+        driver: Option<Arc<Driver>>,
+        children: Option<Arc<LocalExecutors>>,
+    ) -> Result<Self> {
+        let warehouse = match settings.explicit().get("spark.sql.warehouse.dir") {
+            Some(given) => Location::parse(given, &settings)?,
+            None => Location::local(settings.get("spark.sql.warehouse.dir").unwrap_or_default())?,
+        };
+        let (warehouse, cache) = (warehouse.to_string(), Cache::new(&runtime));
+        let result_limit = size_of(&settings, "spark.driver.maxResultSize")?;
         Ok(Self(Arc::new(Shared {
             most_result_bytes: result_limit.filter(|bytes| *bytes > 0),
+            pools: Arc::new(Pools::read(&settings)?),
+            own_handles: Arc::strong_count(&runtime),
+            driver,
+            children,
             runtime,
             settings: Arc::new(settings),
-            catalog,
+            warehouse,
             cache,
             table_scans: TableScans::default(),
             global_views: RwLock::default(),
@@ -85,8 +131,19 @@ impl Engine {
         Session::new(self.clone())
     }
 
+    /// Here, or on all of the cluster's executors.
     pub fn cores(&self) -> usize {
-        self.0.runtime.cores()
+        self.0.runtime.parallelism()
+    }
+
+    /// Where executors join it, if it is a cluster's driver.
+    pub fn cluster_address(&self) -> Option<SocketAddr> {
+        self.0.driver.as_ref().map(|driver| driver.address())
+    }
+
+    /// Says who serves the clients that come to the cluster's port.
+    pub fn admit_clients(&self, door: ClientDoor) {
+        self.0.driver.iter().zip([door]).for_each(|(driver, door)| driver.admit_clients(door));
     }
 
     /// `spark.driver.maxResultSize` in bytes, if it sets a limit.
@@ -100,46 +157,36 @@ impl Engine {
         self.0.global_views.write().clear();
         let deadline = Instant::now() + grace;
         let runtime = Arc::downgrade(&self.0.runtime);
-        // The engine and its block store each hold one.
-        while runtime.strong_count() > 2 && Instant::now() < deadline {
+        while runtime.strong_count() > self.0.own_handles && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
+        self.0.driver.iter().for_each(|driver| driver.stop());
+        self.0.children.iter().for_each(|children| children.stop());
     }
 }
 
 pub(crate) fn apply_setting(settings: &mut Settings, key: &str, value: &str) -> Result<()> {
     let changes_answers =
         |(prefix, harmless): &(&str, &str)| key.starts_with(prefix) && !value.eq_ignore_ascii_case(harmless);
-    if UNHONOURED.iter().any(changes_answers) && !Settings::is_known(key) && !value.eq_ignore_ascii_case("CORRECTED") {
+    if UNHONOURED.iter().any(changes_answers) && !BUILT_IN.contains(&(key, value)) && !Settings::is_known(key) && !value.eq_ignore_ascii_case("CORRECTED") {
         return Err(unsupported!("the setting {key}={value}"));
     }
     settings.set(key, value)
 }
 
-fn cores_of(master: &str) -> Result<Option<usize>> {
-    let threads = master
-        .strip_prefix("local[")
-        .and_then(|rest| rest.strip_suffix(']'))
-        .and_then(|inside| inside.split(',').next());
-    match threads.map(str::trim) {
-        None if master == "local" => Ok(Some(1)),
-        Some("*") => Ok(None),
-        count => match count.and_then(|count| count.parse().ok()) {
-            Some(cores @ 1..=4096) => Ok(Some(cores)),
-            _ => Err(unsupported!("the master `{master}`. It runs on one machine: use local, local[N] or local[*]")),
-        },
-    }
+pub(crate) fn settings_of(given: impl IntoIterator<Item = (String, String)>) -> Result<Settings> {
+    let mut settings = Settings::default();
+    given.into_iter().try_for_each(|(key, value)| apply_setting(&mut settings, &key, &value)).map(|()| settings)
 }
 
-/// A size as the JVM's flags give it. A bare number is in mebibytes.
-fn bytes_of(size: &str) -> Result<usize> {
-    let lower = size.trim().to_ascii_lowercase();
-    let (number, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
-    let unit = if unit.is_empty() { "m" } else { unit };
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit.strip_suffix('b').unwrap_or(unit));
-    let bytes =
-        power.zip(number.parse::<usize>().ok()).and_then(|(power, number)| number.checked_mul(1 << (10 * power)));
-    bytes.ok_or_else(|| {
-        error!(IllegalArgument, "INVALID_CONF_VALUE.TYPE_MISMATCH", "`{size}` is not a size such as 512m or 4g.")
-    })
+/// As in the JVM's flags, a bare number is in mebibytes.
+fn size_of(settings: &Settings, key: &str) -> Result<Option<usize>> {
+    settings.get(key).map(|size| Ok(firesteel_types::bytes_of(size, "m")? as usize)).transpose()
+}
+
+/// `memory` names the setting that gives the budget.
+pub(crate) fn runtime_of(settings: &Settings, cores: Option<usize>, memory: &str) -> Result<Arc<Runtime>> {
+    let spill_folder = settings.get("spark.local.dir").and_then(|folders| folders.split(',').next()).map(PathBuf::from);
+    firesteel_storage::configure_cache(spill_folder.clone(), settings.bytes("spark.firesteel.files.cacheSize")?);
+    Runtime::new(RuntimeOptions { cores, memory: size_of(settings, memory)?, spill_folder })
 }

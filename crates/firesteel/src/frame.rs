@@ -64,11 +64,17 @@ impl Iterator for Batches {
 impl Session {
     pub(crate) fn optimize(&self, plan: &Logical) -> Result<Logical> {
         let Shared { table_scans, runtime, cache, .. } = self.engine();
-        contain_panic(|| firesteel_optimizer::optimize(&table_scans.refresh(plan, runtime)?, &self.settings(), cache))
+        crate::stream::refuse_stream(plan)?;
+        self.write_checkpoints(plan)?;
+        contain_panic(|| firesteel_optimizer::optimize(&table_scans.refresh(plan, runtime)?, &self.settings(), cache)).map(firesteel_jdbc::push_down)
     }
 
     pub(crate) fn execute(&self, plan: &Logical) -> Result<Running> {
-        let execution = contain_panic(|| self.engine().runtime.execute(&self.optimize(plan)?))?;
+        self.execute_optimized(&self.optimize(plan)?)
+    }
+
+    pub(crate) fn execute_optimized(&self, plan: &Logical) -> Result<Running> {
+        let execution = contain_panic(|| self.engine().runtime.execute(plan))?;
         Ok(Running { execution: Some(execution), job: self.job.clone() })
     }
 }

@@ -11,25 +11,38 @@
 //! Calls block, and the work runs on the engine's own threads. Nothing here knows of Spark Connect.
 
 mod cache;
+mod checkpoint;
+mod cluster;
+mod delta;
 mod engine;
 mod explain;
+mod file_system;
 mod files;
 mod frame;
+pub mod graph;
 mod job;
 mod listing;
+mod pools;
 mod python;
 mod render;
 mod schema;
 mod scope;
 mod session;
 mod statement;
+mod stored;
+pub mod stream;
 mod table_scans;
 mod text_records;
+mod view_schema;
+mod unpack;
 
+pub use cluster::{Master, SECRET_VARIABLE, run_executor};
 pub use engine::Engine;
+pub use file_system::FileCall;
 pub use files::Write;
 pub use firesteel_blocks::StorageLevel;
-pub use firesteel_operators::Observation;
+pub use firesteel_cluster::{Connection, Secret, connect_client};
+pub use firesteel_operators::{Observation, io_runtime};
 pub use firesteel_sources::SaveMode;
 pub use firesteel_types::{DataType, Error, ErrorClass, Field, Result};
 pub use frame::{Batches, Frame};

@@ -1,15 +1,14 @@
 //! What a session can see: its databases, tables and functions, described.
 
-use std::path::PathBuf;
-
 use firesteel_analyzer::Environment;
 use firesteel_catalog::{Body, DEFAULT_DATABASE, Database, Storage};
 use firesteel_plan::Name;
+use firesteel_storage::Location;
 use firesteel_types::{Result, bail};
+use itertools::Itertools;
 
 use crate::scope::{Address, Found, Scope};
 use crate::{CATALOG, GLOBAL_VIEWS, Session};
-use firesteel_sources::local_path;
 
 pub struct DatabaseInfo {
     pub name: String,
@@ -32,6 +31,7 @@ pub struct TableInfo {
     pub kind: TableKind,
     pub comment: Option<String>,
     pub partition_by: Vec<String>,
+    pub bucket_by: Vec<String>,
 }
 
 pub struct FunctionInfo {
@@ -54,16 +54,32 @@ impl From<Found> for TableInfo {
             Found::Temporary { view, global } => {
                 let (name, comment, database) =
                     (view.name.clone(), view.comment.clone(), global.then(|| GLOBAL_VIEWS.into()));
-                return Self { name, database, kind: TableKind::Temporary, comment, partition_by: Vec::new() };
+                return Self {
+                    name,
+                    database,
+                    kind: TableKind::Temporary,
+                    comment,
+                    partition_by: Vec::new(),
+                    bucket_by: Vec::new(),
+                };
             }
             Found::Saved(address, table) => (address, table),
         };
+        let buckets = if let Body::Files(storage) = &table.body { storage.buckets.clone() } else { None };
+        let bucket_by = buckets.map(|buckets| buckets.columns).unwrap_or_default();
         let (kind, partition_by) = match table.body {
             Body::View(_) => (TableKind::View, Vec::new()),
             Body::Files(Storage { location: None, partition_by, .. }) => (TableKind::Managed, partition_by),
             Body::Files(storage) => (TableKind::External, storage.partition_by),
         };
-        Self { name: address.name, database: Some(address.database), kind, comment: table.comment, partition_by }
+        Self {
+            name: address.name,
+            database: Some(address.database),
+            kind,
+            comment: table.comment,
+            partition_by,
+            bucket_by,
+        }
     }
 }
 
@@ -85,40 +101,33 @@ pub(crate) fn database_key(name: &[String]) -> String {
 }
 
 impl Session {
-    pub(crate) fn database_folder(&self, name: &str, database: &Database) -> Result<PathBuf> {
-        let warehouse = self.engine().catalog.warehouse();
+    pub(crate) fn database_folder(&self, name: &str, database: &Database) -> Result<Location> {
         match &database.location {
-            Some(location) => local_path(location),
-            None if name == DEFAULT_DATABASE => Ok(warehouse.into()),
-            None => Ok(warehouse.join(format!("{name}.db"))),
+            Some(location) => Location::saved(location, &self.settings()),
+            None if name == DEFAULT_DATABASE => self.warehouse(),
+            None => Ok(self.warehouse()?.join(format!("{name}.db"))),
         }
     }
 
-    pub(crate) fn table_folder(&self, address: &Address, storage: &Storage) -> Result<PathBuf> {
-        match &storage.location {
-            Some(location) => local_path(location),
-            None => {
-                let mut contents = self.engine().catalog.read()?;
-                Ok(self.database_folder(&address.database, contents.database(&address.database)?)?.join(&address.name))
-            }
+    pub(crate) fn table_folder(&self, address: &Address, storage: &Storage) -> Result<Location> {
+        match storage.location.as_ref().or(storage.metastore.folder.as_ref()) {
+            Some(location) => Location::saved(location, &self.settings()),
+            None => Ok(self
+                .database_folder(&address.database, &self.catalog()?.database(&address.database)?)?
+                .join(&address.name)),
         }
-    }
-
-    fn describe_database(&self, name: String, database: &Database) -> Result<DatabaseInfo> {
-        let location = format!("file:{}", self.database_folder(&name, database)?.display());
-        Ok(DatabaseInfo { name, comment: database.comment.clone().unwrap_or_default(), location })
     }
 
     pub fn databases(&self, pattern: Option<&str>) -> Result<Vec<DatabaseInfo>> {
-        let (all, wanted) = (self.engine().catalog.read()?.databases, matcher(pattern));
-        all.into_iter()
-            .filter(|(name, _)| wanted(name))
-            .map(|(name, database)| self.describe_database(name, &database))
-            .collect()
+        let (all, wanted) = (self.catalog()?.databases()?, matcher(pattern));
+        all.into_iter().filter(|name| wanted(name)).sorted().map(|name| self.database_info(&vec![name])).collect()
     }
 
     pub fn database_info(&self, name: &Name) -> Result<DatabaseInfo> {
-        self.describe_database(database_key(name), self.engine().catalog.read()?.database(&database_key(name))?)
+        let name = database_key(name);
+        let database = self.catalog()?.database(&name)?;
+        let location = self.database_folder(&name, &database)?.url();
+        Ok(DatabaseInfo { name, comment: database.comment.unwrap_or_default(), location })
     }
 
     /// A database's tables and views, and then the session's temporary views.
@@ -132,7 +141,7 @@ impl Session {
                 .map(|view| Found::Temporary { view: view.clone(), global: true })
                 .collect()
         } else {
-            let tables = std::mem::take(&mut self.engine().catalog.read()?.database(&database)?.tables);
+            let tables = self.catalog()?.tables(&database)?;
             tables
                 .into_iter()
                 .map(|(name, table)| Found::Saved(Address { database: database.clone(), name }, Box::new(table)))
@@ -159,19 +168,11 @@ impl Session {
             built_in: false,
         };
         let mut all: Vec<_> = self.state.read().functions.keys().map(|name| defined(name, None)).collect();
-        all.extend(
-            self.engine()
-                .catalog
-                .read()?
-                .database(&current)?
-                .functions
-                .keys()
-                .map(|name| defined(name, Some(current.clone()))),
-        );
+        all.extend(self.catalog()?.functions(&current)?.keys().map(|name| defined(name, Some(current.clone()))));
         let names = firesteel_functions::all()
             .iter()
             .flat_map(|definition| definition.aliases.iter().chain([&definition.name]));
-        all.extend(names.filter_map(|name| built_in(name)));
+        all.extend(names.chain(firesteel_analyzer::SPECIAL_FUNCTIONS).filter_map(|name| built_in(name)));
         let wanted = matcher(pattern);
         all.retain(|function| wanted(&function.name));
         all.sort_by(|a, b| a.name.cmp(&b.name));
@@ -197,6 +198,7 @@ impl Session {
 }
 
 fn built_in(name: &str) -> Option<FunctionInfo> {
-    let definition = firesteel_functions::lookup(name).filter(|definition| !definition.doc.is_empty())?;
-    Some(FunctionInfo { name: name.into(), database: None, description: definition.doc.into(), built_in: true })
+    let doc = firesteel_functions::lookup(name).map(|definition| definition.doc).filter(|doc| !doc.is_empty());
+    let doc = doc.or(firesteel_analyzer::SPECIAL_FUNCTIONS.contains(&name).then_some("A part of the language."))?;
+    Some(FunctionInfo { name: name.into(), database: None, description: doc.into(), built_in: true })
 }

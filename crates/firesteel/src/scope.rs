@@ -5,17 +5,21 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use firesteel_analyzer::{Environment, FunctionBody, Relation, SqlFunction};
-use firesteel_catalog::{Body, SavedText, Table};
-use firesteel_logical::{Logical, Routine, Source};
-use firesteel_plan::{Expr, Files, Name, Options, Plan, PlanKind, PythonFunction};
+use firesteel_catalog::{Body, SavedText, Storage, Table};
+use firesteel_delta::Snapshot;
+use firesteel_logical::{Logical, Routine};
+use firesteel_plan::{Expr, Files, Name, Options, Plan, PythonFunction};
+use firesteel_storage::Location;
 use firesteel_types::{Field, Literal, Result, Settings, bail, descend, error};
 
+use crate::delta::{entry_of, path_named};
 use crate::schema::default_of;
 use crate::session::View;
+use crate::view_schema::ViewSchema;
 use crate::{CATALOG, GLOBAL_VIEWS, Session};
 
 const MAX_VIEW_DEPTH: usize = 100;
-const FILE_FORMATS: &[&str] = &["avro", "binaryfile", "csv", "json", "orc", "parquet", "text", "xml"];
+const FILE_FORMATS: &[&str] = &["avro", "binaryfile", "csv", "iceberg", "json", "orc", "parquet", "text", "xml"];
 
 /// Something's place in the catalog, in lower case.
 #[derive(Clone, PartialEq, Eq)]
@@ -113,10 +117,28 @@ impl<'a> Scope<'a> {
             return Ok(Some(Found::Temporary { view, global }));
         }
         let Ok(address) = self.address(name) else { return Ok(None) };
-        let database = self.session.engine().catalog.read()?.databases.remove(&address.database);
-        Ok(database
-            .and_then(|mut database| database.tables.remove(&address.name))
-            .map(|table| Found::Saved(address, Box::new(table))))
+        let table = match path_named(name) {
+            Some(path) => {
+                let folder = Location::parse(path, &self.session.settings())?;
+                let storage = Storage { location: Some(folder.to_string()), ..Storage::default() };
+                Snapshot::find(&folder)?.map(|snapshot| entry_of(&snapshot, storage)).transpose()?
+            }
+            None => {
+                self.session.catalog()?.table(&address.database, &address.name)?.map(|it| self.as_it_is(&address, it))
+            }
+        };
+        Ok(table.map(|table| Found::Saved(address, Box::new(table))))
+    }
+
+    /// A Delta table's log knows better than the catalog. One whose log is lost can still be dropped.
+    fn as_it_is(&self, address: &Address, table: Table) -> Table {
+        let current = |storage: &Storage| {
+            entry_of(&*Snapshot::latest(&self.session.table_folder(address, storage)?)?, storage.clone())
+        };
+        match &table.body {
+            Body::Files(storage) if storage.format == "delta" => current(storage).unwrap_or(table),
+            _ => table,
+        }
     }
 
     pub fn require(&self, name: &[String]) -> Result<Found> {
@@ -131,10 +153,14 @@ impl<'a> Scope<'a> {
 
     fn read(&self, found: &Found, options: &Options) -> Result<Relation> {
         self.references.inspect(|references| references.borrow_mut().tables.push(found.full_name()));
+        if !matches!(found, Found::Saved(_, table) if matches!(table.body, Body::Files(_))) {
+            crate::files::refuse_time_travel(options)?;
+        }
         let (address, table) = match found {
             Found::Temporary { view, .. } => {
                 self.note_temporary(&view.name);
-                return self.inner(view.settings.clone(), &view.database)?.view(&view.query, &view.fields);
+                let schema = ViewSchema::of(view.properties.iter().map(|(key, value)| (key, value)));
+                return self.inner(view.settings.clone(), &view.database)?.view(&view.query, &view.fields, &schema);
             }
             Found::Saved(address, table) => (address, table),
         };
@@ -142,16 +168,29 @@ impl<'a> Scope<'a> {
             Body::View(saved) => {
                 let scope = Self { sees_temporary: false, ..self.inner(self.settings_of(saved)?, &saved.database)? };
                 let string = crate::statement::collation::string_type(&table.properties)?;
-                scope.view(&*firesteel_sql::parse_view(&saved.text, &scope.settings, string)?, &table.columns.0)
+                scope.view(
+                    &*firesteel_sql::parse_view(&saved.text, &scope.settings, string)?,
+                    &table.columns.0,
+                    &ViewSchema::of(&table.properties),
+                )
             }
             Body::Files(storage) => self.session.read_table(
-                &self.session.table_folder(address, storage)?,
-                storage,
-                &table.columns.0,
+                self.session.stored_as(address, table, storage)?,
                 options,
-                &self.settings,
+                &self.with_credentials()?,
             ),
         }
+    }
+
+    /// A saved view keeps no credentials, and reads with the session's.
+    fn with_credentials(&self) -> Result<Arc<Settings>> {
+        if self.depth == 0 {
+            return Ok(self.settings.clone());
+        }
+        let (own, mut settings) = (self.session.settings(), Settings::clone(&self.settings));
+        let mut of_stores =
+            own.explicit().iter().filter(|(key, _)| key.starts_with("spark.hadoop.") || key.starts_with("fs."));
+        of_stores.try_for_each(|(key, value)| settings.set(key, value)).map(|()| Arc::new(settings))
     }
 
     fn inner(&self, settings: Arc<Settings>, database: &str) -> Result<Self> {
@@ -167,33 +206,13 @@ impl<'a> Scope<'a> {
         Ok(Arc::new(settings))
     }
 
-    /// A view keeps the columns that it was made with, whatever has become of the tables under it.
-    fn view(&self, query: &Plan, fields: &[Field]) -> Result<Relation> {
-        let mut relation = self.analyze(query)?;
-        if relation.fields() == fields {
-            return Ok(relation);
-        }
-        let changed = |_| {
-            error!(
-                Analysis,
-                "INCOMPATIBLE_VIEW_SCHEMA_CHANGE", "The view's query no longer gives its columns. Make it again."
-            )
-        };
-        if relation.fields().len() != fields.len() {
-            let columns = fields.iter().map(|field| Expr::column(&*field.name)).collect();
-            relation =
-                self.analyze(&PlanKind::Project { input: relation.to_plan(), columns }.plan()).map_err(changed)?;
-        }
-        if !relation.fields().iter().zip(fields).all(|(now, then)| now.data_type == then.data_type) {
-            relation = relation.stored_as(fields, &self.settings).map_err(changed)?;
-        }
-        Ok(Relation::of(relation.plan(), fields))
+    fn view(&self, query: &Plan, fields: &[Field], schema: &ViewSchema) -> Result<Relation> {
+        schema.apply(self, self.analyze(query)?, fields)
     }
 
     fn saved_function(&self, name: &[String]) -> Result<Option<Arc<SqlFunction>>> {
         let Ok(address) = self.address(name) else { return Ok(None) };
-        let database = self.session.engine().catalog.read()?.databases.remove(&address.database);
-        let saved = database.and_then(|mut database| database.functions.remove(&address.name));
+        let saved = self.session.catalog()?.functions(&address.database)?.remove(&address.name);
         saved
             .map(|saved| parse_function(address.parts().join("."), &saved, &*self.settings_of(&saved.body)?))
             .transpose()
@@ -246,14 +265,14 @@ impl Environment for Scope<'_> {
                     schema: None,
                     options: options.clone(),
                 };
-                self.files(&files).map(|source| Some(Relation::scan(source)))
+                self.files(&files).map(Some)
             }
             (None, _) => Ok(None),
         }
     }
 
-    fn files(&self, files: &Files) -> Result<Arc<dyn Source>> {
-        self.session.open_files(files, &self.settings)
+    fn files(&self, files: &Files) -> Result<Relation> {
+        self.session.open_files(files, &self.with_credentials()?)
     }
 
     fn collect(&self, plan: &Logical) -> Result<Vec<RecordBatch>> {
@@ -267,6 +286,14 @@ impl Environment for Scope<'_> {
     fn python_function(&self, name: &str) -> Option<Arc<PythonFunction>> {
         let function = self.session.state.read().python.functions.get(name).filter(|_| self.sees_temporary).cloned();
         function.inspect(|_| self.note_temporary(name))
+    }
+
+    fn expression(&self, text: &str) -> Result<Expr> {
+        firesteel_sql::parse_expression(text, &self.settings)
+    }
+
+    fn association(&self, edges: Relation, hops: i32, top: i32) -> Result<Relation> {
+        Ok(self.session.n_degree_association(self.session.frame_of(edges), hops, top)?.relation)
     }
 
     fn current_database(&self) -> String {

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::array::RecordBatch;
 use firesteel_functions_structured::Options;
 use firesteel_operators::{Bounds, Reader};
-use firesteel_types::{DataType, Error, ErrorClass, Field, Result, Settings, error, internal, unsupported};
+use firesteel_types::arrow::{struct_array, value_at};
+use firesteel_types::{DataType, Error, ErrorClass, Field, Result, Settings, Value, error, internal, unsupported};
 use serde::{Deserialize, Serialize};
 
 use crate::listing::DataFile;
@@ -131,6 +132,30 @@ pub(crate) fn format_of(name: &str, options: &Options, settings: &Settings) -> R
         "sequencefile" => Arc::new(crate::sequence::SequenceFiles::new(options)?),
         name => Arc::new(crate::text::TextFormat::new(name, options, settings)?),
     })
+}
+
+/// The rows of a small file of metadata, as structs, with their type.
+pub fn read_values(
+    format: &str,
+    file: &DataFile,
+    fields: Option<&[Field]>,
+    settings: &Settings,
+) -> Result<(DataType, Vec<Value>)> {
+    let (format, mut rows) = (format_of(format, &Options::default(), settings)?, Vec::new());
+    let fields: Arc<[Field]> = match fields {
+        Some(fields) => fields.into(),
+        None => format.infer(std::slice::from_ref(file), 1)?.unwrap_or_default().into(),
+    };
+    let wanted = Vec::from_iter(0..fields.len());
+    for piece in format.pieces(file, 0..file.length)? {
+        let mut reader = format.reader(file, &piece, &fields, &wanted)?;
+        while let Some(count) = reader.advance().map_err(|cause| while_reading(file, cause))? {
+            let column = |field: &usize| reader.column(*field)?.decode(None, &fields[*field].data_type.to_arrow());
+            let records = struct_array(wanted.iter().map(column).collect::<Result<_>>()?, None, count)?;
+            rows.extend((0..count).map(|row| value_at(&records, row)));
+        }
+    }
+    Ok((DataType::Struct(fields), rows))
 }
 
 pub(crate) fn check_types(format: &dyn Format, fields: &[Field]) -> Result<()> {

@@ -23,19 +23,11 @@ mod write;
 
 pub use file_reader::file_url;
 pub use files::{FILES, FileSet, TableFile, roots_of, unpack_files};
-pub use format::{ColumnSummary, format_name, in_parallel};
-pub use listing::{is_hidden, settled_list};
+pub use firesteel_operators::Bounds;
+pub use format::{ColumnSummary, format_name, in_parallel, read_values};
+pub use listing::{expand, is_hidden, settled_list};
 pub use open::{Buckets, Open, list_files, open, open_files};
 pub use parquet::FIELD_ID_KEY;
 pub use partitions::{parse_partition_folder, partition_folder, partition_value};
 pub use text::HIVE_TEXT;
 pub use write::{Save, SaveMode, WRITE_FILES, Written, WrittenFile, run_to_end, unpack_write, write, write_files};
-
-/// The absolute path that a user's path or `file:` URL names.
-pub fn local_path(text: &str) -> firesteel_types::Result<std::path::PathBuf> {
-    let location = firesteel_storage::Location::parse(text, &firesteel_types::Settings::default())?;
-    location
-        .as_local()
-        .map(Into::into)
-        .ok_or_else(|| firesteel_types::unsupported!("tables in {}", location.store_url()))
-}

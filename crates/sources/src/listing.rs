@@ -47,7 +47,7 @@ fn settle_above(folder: &Location) -> Result<()> {
 }
 
 /// The files and folders that a path matches. A path that exists is taken as it is.
-pub(crate) fn expand(pattern: &Location) -> Result<Vec<Entry>> {
+pub fn expand(pattern: &Location) -> Result<Vec<Entry>> {
     let parts = pattern.path().components().filter(|part| matches!(part, Component::Normal(_)));
     let parts = parts.map(|part| part.as_os_str().to_string_lossy()).collect_vec();
     let is_glob = |part: &str| part.contains(['*', '?', '[', '{', '\\']);

@@ -182,7 +182,8 @@ impl Location {
         self.store.as_ref().map(|store| Remote::new(self, store)).transpose()
     }
 
-    pub(crate) fn failure(&self, action: &str, cause: &dyn fmt::Display) -> Error {
+    /// An error about it, with no secret in it.
+    pub fn failure(&self, action: &str, cause: &dyn fmt::Display) -> Error {
         let cause = self.store.as_ref().map_or_else(|| cause.to_string(), |store| store.redact(cause.to_string()));
         error!(Execution, "IO_ERROR", "{self} cannot be {action}: {cause}")
     }

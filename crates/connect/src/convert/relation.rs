@@ -21,6 +21,8 @@ use crate::proto::{self, Relation};
 
 /// Our extension of the protocol. Its value is a relation, and it gives one row: the number of that one's partitions.
 const PARTITION_COUNT: &str = "firesteel/partition_count";
+/// Another. Its value is JSON with a path and a call, and it gives the files that the call found.
+const FILE_SYSTEM: &str = "firesteel/file_system";
 
 fn partition_count(count: i32) -> Result<usize> {
     if count < 1 {
@@ -52,7 +54,12 @@ fn analyzed(frame: &Frame) -> PlanKind {
 impl Converter<'_> {
     pub fn relation(&mut self, relation: Relation) -> Result<Arc<Plan>> {
         let id = relation.common.and_then(|common| common.plan_id);
-        let kind = descend(|| self.source(required(relation.rel_type, "relation")?))?;
+        let kind = descend(|| match required(relation.rel_type, "relation")? {
+            RelType::Extension(it) if it.type_url.ends_with(super::graph::TYPE_NAME) => {
+                self.graph_call(id, it.value.into()).map(|result| analyzed(&result))
+            }
+            other => self.source(other),
+        })?;
         Ok(Arc::new(Plan { kind, id }))
     }
 
@@ -63,7 +70,7 @@ impl Converter<'_> {
     /// The relations that start a plan, or that are run here.
     fn source(&mut self, relation: RelType) -> Result<PlanKind> {
         Ok(match relation {
-            RelType::Read(it) if it.is_streaming => return Err(unsupported!("Structured Streaming")),
+            RelType::Read(it) if it.is_streaming => self.read_stream(it)?,
             RelType::Read(it) => self.read(required(it.read_type, "source")?)?,
             RelType::Sql(it) => self.sql(it, Vec::new())?,
             RelType::WithRelations(it) => self.with_relations(*it)?,
@@ -90,6 +97,8 @@ impl Converter<'_> {
             RelType::AsOfJoin(it) => self.as_of_join(*it)?,
             RelType::NearestByJoin(it) => self.nearest_by_join(*it)?,
             RelType::Zip(it) => PlanKind::Zip(self.input(it.left)?, self.input(it.right)?),
+            RelType::ApplyInPandasWithState(it) => self.apply_with_state(*it)?,
+            RelType::GroupMap(it) if it.transform_with_state_info.is_some() => self.transform_with_state(*it)?,
             RelType::GroupMap(it) => self.group_map(*it)?,
             RelType::CoGroupMap(it) => self.co_group_map(*it)?,
             RelType::Extension(it) if it.type_url == PARTITION_COUNT => {
@@ -99,6 +108,10 @@ impl Converter<'_> {
                         .session
                         .rows(vec![Field::new("count", DataType::Long, false)], &[vec![Value::Int(count as i64)]])?,
                 )
+            }
+            RelType::Extension(it) if it.type_url == FILE_SYSTEM => {
+                let (path, call): (String, _) = serde_json::from_slice(&it.value).map_err(|cause| unsupported!("this call of a file system: {cause}"))?;
+                analyzed(&self.session.call_file_system(&path, call)?)
             }
             RelType::Catalog(it) => analyzed(&self.catalog(it)?),
             RelType::ShowString(it) => {
@@ -196,7 +209,7 @@ impl Converter<'_> {
                 upper: it.upper_bound,
                 seed: it.seed.unwrap_or_else(rand::random),
             },
-            RelType::Deduplicate(it) if it.within_watermark() => return Err(unsupported!("Structured Streaming")),
+            RelType::Deduplicate(it) if it.within_watermark() => self.deduplicate_within_watermark(*it)?,
             RelType::Deduplicate(it) => {
                 let columns = (!it.all_columns_as_keys()).then_some(it.column_names);
                 PlanKind::DropDuplicates { input: self.input(it.input)?, columns }
@@ -216,10 +229,7 @@ impl Converter<'_> {
                 name: it.name,
                 parameters: self.expressions(it.parameters)?,
             },
-            // A watermark means nothing to a batch query.
-            RelType::WithWatermark(it) => {
-                PlanKind::Hint { input: self.input(it.input)?, name: "watermark".into(), parameters: Vec::new() }
-            }
+            RelType::WithWatermark(it) => self.watermark(*it)?,
             RelType::CollectMetrics(it) => PlanKind::Observe {
                 input: self.input(it.input)?,
                 name: it.name,
@@ -229,7 +239,7 @@ impl Converter<'_> {
         })
     }
 
-    fn read(&self, source: ReadType) -> Result<PlanKind> {
+    pub(super) fn read(&self, source: ReadType) -> Result<PlanKind> {
         Ok(match source {
             ReadType::NamedTable(table) => PlanKind::Table {
                 name: self.name(&table.unparsed_identifier)?,
@@ -246,7 +256,7 @@ impl Converter<'_> {
                     format: files.format,
                     paths: files.paths,
                     schema,
-                    options: options(files.options),
+                    options: options(files.options).into_iter().chain(files.predicates.into_iter().map(|it| (firesteel_jdbc::PREDICATE.into(), it))).collect(),
                 })
             }
         })

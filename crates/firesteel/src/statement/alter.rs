@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use firesteel_catalog::{Body, Storage, Table};
+use firesteel_catalog::{Body, Table};
 use firesteel_plan::Name;
 use firesteel_sql::{Alteration, DEFAULT_KEY, IfExists, ViewDefinition, ViewScope};
+use firesteel_storage::Location;
 use firesteel_types::{Field, Result, bail, error, unsupported};
 
 use super::{check_distinct, check_folder_name};
@@ -12,7 +13,6 @@ use crate::Session;
 use crate::schema::{COMMENT_KEY, entry, set_entry};
 use crate::scope::{Address, Found, Scope};
 use crate::session::View;
-use firesteel_sources::local_path;
 
 impl Session {
     pub(super) fn alter(&self, name: &Name, change: Alteration) -> Result<()> {
@@ -37,34 +37,46 @@ impl Session {
             (Found::Temporary { view, global }, Alteration::Rename(to)) => {
                 self.rename_view(&view, global, &to.join("."))
             }
-            (Found::Saved(address, _), Alteration::Rename(to)) => self.rename(&address, &to),
+            (Found::Saved(address, table), Alteration::Rename(to)) => self.rename(&address, &table, &to),
             (_, Alteration::AddPartitions { partitions, if_not_exists }) => {
-                partitions.iter().try_for_each(|spec| self.add_partition(&self.stored(name)?, spec, if_not_exists))
+                self.add_partitions(&self.stored(name)?, &partitions, if_not_exists)
             }
+            (_, Alteration::RenamePartition { from, to }) => self.rename_partition(&self.stored(name)?, &from, &to),
             (_, Alteration::DropPartitions { partitions, if_exists }) => {
                 partitions.iter().try_for_each(|spec| self.drop_partitions(&self.stored(name)?, spec, if_exists))
             }
             (Found::Temporary { .. }, _) => self.stored(name).map(drop),
-            (Found::Saved(address, _), change) => self.engine().catalog.change(|contents| {
-                let table = contents.database(&address.database)?.tables.get_mut(&address.name);
-                table.map_or(Ok(()), |table| self.change_entry(table, change))
-            }),
+            (Found::Saved(address, table), change) => match self.stored_at(&address, &table)? {
+                Some(table) if table.is_delta() && !matches!(change, Alteration::SetLocation(_)) => {
+                    self.alter_delta(&table.folder, &change)
+                }
+                _ => self.catalog()?.change_table(&address.database, &address.name, &mut |entry| {
+                    entry.as_mut().map_or(Ok(()), |table| self.change_entry(table, change.clone()))
+                }),
+            },
         }
     }
 
-    fn change_entry(&self, table: &mut Table, change: Alteration) -> Result<()> {
+    pub(crate) fn change_entry(&self, table: &mut Table, change: Alteration) -> Result<()> {
         let columns = &mut table.columns.0;
         match (change, &mut table.body) {
-            (Alteration::SetProperties(properties), _) => table.properties.extend(properties),
+            (Alteration::SetProperties(properties), _) => {
+                table.properties.extend(properties);
+                table.comment =
+                    table.properties.remove(COMMENT_KEY).or(table.comment.take()).filter(|text| !text.is_empty());
+            }
+            (Alteration::AddConstraint { .. } | Alteration::DropConstraint { .. }, _) => {
+                return Err(unsupported!("constraints outside a Delta table"));
+            }
             (Alteration::UnsetProperties(keys), _) => table.properties.retain(|key, _| !keys.contains(key)),
             (Alteration::SetLocation(path), Body::Files(storage)) => {
-                storage.location = Some(local_path(&path)?.display().to_string())
+                storage.location = Some(Location::parse(&path, &self.settings())?.to_string())
             }
             (Alteration::AddColumns(added), Body::Files(storage)) => {
                 if added.iter().any(|column| entry(column, DEFAULT_KEY).is_some()) {
                     return Err(unsupported!("adding a column with a default"));
                 }
-                let end = columns.len() - storage.partition_by.len();
+                let end = columns.len() - if storage.format == "delta" { 0 } else { storage.partition_by.len() };
                 columns.splice(end..end, added.into_iter().map(|column| Field { nullable: true, ..column }));
                 check_distinct(columns.iter().map(|column| &*column.name), "COLUMN_ALREADY_EXISTS")?;
             }
@@ -103,7 +115,7 @@ impl Session {
     }
 
     /// A managed table's folder is renamed with it.
-    fn rename(&self, from: &Address, to: &Name) -> Result<()> {
+    fn rename(&self, from: &Address, table: &Table, to: &Name) -> Result<()> {
         let to = Scope::new(self).address(&if to.len() == 1 {
             vec![from.database.clone(), to[0].clone()]
         } else {
@@ -113,20 +125,18 @@ impl Session {
             return Err(unsupported!("renaming a table into another database"));
         }
         check_folder_name(&to.name)?;
-        self.engine().catalog.change(|contents| {
-            let database = contents.database(&from.database)?;
-            if database.tables.contains_key(&to.name) {
-                bail!(Analysis, "TABLE_OR_VIEW_ALREADY_EXISTS", "The table or view {to} already exists.");
+        let managed =
+            self.stored_at(from, table)?.filter(|it| it.storage.location.is_none() && it.storage.format != "jdbc");
+        managed.iter().for_each(|table| self.engine().files_changed(&table.folder));
+        let move_files = || {
+            let Some(old) = managed.as_ref().map(|table| &table.folder) else { return Ok(()) };
+            let new = old.parent().unwrap_or_else(|| old.root()).join(&to.name);
+            if !new.list_files()?.is_empty() {
+                bail!(Analysis, "LOCATION_ALREADY_EXISTS", "{new} already holds files.");
             }
-            let Some(table) = database.tables.remove(&from.name) else { return Ok(()) };
-            if let Body::Files(Storage { location: None, .. }) = table.body {
-                let folder = self.database_folder(&from.database, database)?;
-                self.engine().files_changed(&folder.join(&from.name));
-                std::fs::rename(folder.join(&from.name), folder.join(&to.name))?;
-            }
-            database.tables.insert(to.name.clone(), table);
-            Ok(())
-        })
+            old.rename(&new).map(drop)
+        };
+        self.catalog()?.rename_table(&from.database, &from.name, &to.name, &move_files)
     }
 }
 

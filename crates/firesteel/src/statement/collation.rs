@@ -40,7 +40,7 @@ impl Session {
     fn inherit_collation(&self, name: &Name, properties: &mut Options) -> Result<Properties> {
         let address = Scope::new(self).address(name)?;
         if properties.iter().all(|(key, _)| key != COLLATION_KEY)
-            && let Some(database) = self.engine().catalog.read()?.databases.get_mut(&address.database)
+            && let Some(mut database) = self.catalog()?.find_database(&address.database)?
         {
             properties.extend(database.properties.remove_entry(COLLATION_KEY));
         }

@@ -1,35 +1,84 @@
 //! `INSERT`: lines a query's columns up with a table's, and writes them.
 
-use std::sync::Arc;
-
 use firesteel_optimizer::Caches;
-use firesteel_plan::{Expr, Plan, PlanKind};
-use firesteel_sql::Insert;
-use firesteel_types::{DataType, Field, Literal, Result, bail, error};
+use firesteel_plan::{Expr, PlanKind};
+use firesteel_sql::{Condition, Insert};
+use firesteel_types::{DataType, Field, Literal, Result, bail, error, unsupported};
 
 use super::check_distinct;
-use super::table::Stored;
+use super::defaults::with_defaults;
+use super::partition::Selection;
+use crate::delta::DeltaWrite;
+use crate::files::option_of;
 use crate::schema::default_of;
+use crate::stored::Stored;
 use crate::{Frame, SaveMode, Session};
 
 impl Session {
     pub(super) fn insert(&self, insert: Insert) -> Result<()> {
         let table = self.stored(&insert.table)?;
         let selection = self.select_partitions(&table, &insert.partition)?;
-        let rows = self.rows_for(&table, &insert)?;
         let was_cached = if self.engine().cache.is_empty() { None } else { self.table(&insert.table)?.storage_level() };
-        let mode =
-            self.settings().get("spark.sql.sources.partitionOverwriteMode").unwrap_or_default().to_ascii_lowercase();
-        let is_static = mode != "dynamic" || selection.iter().all(Option::is_some);
-        if insert.overwrite && is_static && selection.iter().any(Option::is_some) {
-            // The old files go only when the new ones are all there.
-            let old = table.files(&selection)?;
-            table.write(&rows, SaveMode::Append)?;
-            self.remove_files(&table, old)?;
+        let (settings, mode) = (self.settings(), if insert.overwrite { SaveMode::Overwrite } else { SaveMode::Append });
+        let asked = option_of(&insert.options, "partitionOverwriteMode")
+            .or(option_of(&table.storage.options, "partitionOverwriteMode"));
+        let asked = asked.or(settings.get("spark.sql.sources.partitionOverwriteMode"));
+        let is_dynamic = (table.storage.is_hive_table || asked.is_some_and(|it| it.eq_ignore_ascii_case("dynamic")))
+            && selection.iter().any(Option::is_none);
+        let mut options = insert.options.clone();
+        options.push(("partitionOverwriteMode".into(), if is_dynamic { "dynamic" } else { "static" }.into()));
+        if table.is_delta() {
+            let fixed = insert
+                .partition
+                .iter()
+                .filter(|_| !is_dynamic)
+                .filter_map(|(name, value)| Some((name, value.clone()?)));
+            let fixed = fixed
+                .map(|(name, value)| Expr::call("<=>", [Expr::column(name), value]))
+                .reduce(|a, b| Expr::call("and", [a, b]));
+            let replace_where = insert
+                .replace_where
+                .clone()
+                .or(fixed.map(|expr| Condition { expr, text: "the PARTITION clause".into() }));
+            let is_plain = insert.by_name && insert.partition.is_empty();
+            let rows = if is_plain { self.frame(&insert.query)? } else { self.rows_for(&table, &insert)? };
+            rows.save_to_delta(&DeltaWrite { replace_where, ..DeltaWrite::new(table.folder, mode, options) })?;
+        } else if insert
+            .replace_where
+            .as_ref()
+            .is_some_and(|it| !matches!(&it.expr, Expr::Literal(all) if all.value.as_bool() == Some(true)))
+        {
+            return Err(unsupported!("overwriting by a condition, outside a Delta table"));
         } else {
-            table.write(&rows, if insert.overwrite { SaveMode::Overwrite } else { SaveMode::Append })?;
+            self.insert_files(&table, &self.rows_for(&table, &insert)?, &selection, (mode, is_dynamic), &options)?;
         }
         was_cached.map_or(Ok(()), |level| self.persist_table(&insert.table, level).map(drop))
+    }
+
+    fn insert_files(
+        &self,
+        table: &Stored,
+        rows: &Frame,
+        selection: &Selection,
+        (mode, is_dynamic): (SaveMode, bool),
+        options: &firesteel_plan::Options,
+    ) -> Result<()> {
+        let replaces = mode == SaveMode::Overwrite && !is_dynamic;
+        let (is_confined, is_listed) =
+            (replaces && selection.iter().any(Option::is_some), table.storage.metastore.lists_partitions);
+        let old = if is_confined || is_listed { table.partitions(selection)? } else { Vec::new() };
+        let folders = self.folders_of(&old)?;
+        for (partition, folder) in old.iter().zip(&folders).filter(|_| is_listed) {
+            let name = table.partition_name(&partition.values);
+            if !table.folder.contains(folder) || folder.relative_to(&table.folder) != name {
+                return Err(unsupported!("writing where it may reach {name}, a partition with a location of its own"));
+            }
+        }
+        // A folder that the metastore does not list yet is replaced too.
+        let fixed: Vec<_> = selection.iter().map_while(Clone::clone).collect();
+        let own = (fixed.len() == selection.len()).then(|| table.folder.join(table.partition_name(&fixed)));
+        let files = table.write(rows, mode, options, is_confined.then(|| folders.into_iter().chain(own).collect()))?;
+        table.register(&files, if replaces && fixed.len() < selection.len() { old } else { Vec::new() })
     }
 
     /// Each of the table's columns comes from the `PARTITION` clause, the query or its default.
@@ -50,7 +99,8 @@ impl Session {
                 .map(|name| named(name, "UNRESOLVED_COLUMN.WITH_SUGGESTION"))
                 .collect::<Result<_>>()?,
         };
-        let query = self.frame(&*self.with_defaults(&insert.query, &targets)?)?;
+        let default_at = |position: usize| targets.get(position).map(|column| self.default_value(column)).transpose();
+        let query = self.frame(&*with_defaults(&insert.query, &default_at)?)?;
         if insert.by_name {
             targets = query
                 .fields()
@@ -89,21 +139,5 @@ impl Session {
     fn default_value(&self, column: &Field) -> Result<Expr> {
         let default = default_of(column, &self.settings())?.unwrap_or(Expr::Literal(Literal::null(DataType::Null)));
         Ok(default.cast(column.data_type.without_length_limits()))
-    }
-
-    /// Replaces the word `DEFAULT` where it stands for a whole value.
-    fn with_defaults(&self, query: &Arc<Plan>, targets: &[&Field]) -> Result<Arc<Plan>> {
-        let mut kind = query.kind.clone();
-        let rows = match &mut kind {
-            PlanKind::Values(rows) => rows.as_mut_slice(),
-            PlanKind::Project { columns, .. } => std::slice::from_mut(columns),
-            _ => return Ok(query.clone()),
-        };
-        for (value, column) in rows.iter_mut().flat_map(|row| row.iter_mut().zip(targets)) {
-            if matches!(value, Expr::Column { parts, .. } if parts.join(".").eq_ignore_ascii_case("default")) {
-                *value = self.default_value(column)?;
-            }
-        }
-        Ok(kind.plan())
     }
 }

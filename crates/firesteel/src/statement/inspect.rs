@@ -4,9 +4,12 @@ use firesteel_catalog::{Body, Properties};
 use firesteel_plan::Name;
 use firesteel_sql::{DEFAULT_KEY, Inspection, PartitionSpec};
 use firesteel_types::{DataType, Field, Result, Value, bail, error, quote_if_needed};
+use itertools::Itertools;
 
-use crate::schema::{column_ddl, entry, sql_string};
+use super::describe::COLUMN_STATISTICS;
+use crate::schema::{column_definition, comment_clause, entry, sql_string};
 use crate::scope::{Found, Scope};
+use crate::view_schema::{ViewSchema, is_hidden};
 use crate::{CATALOG, Frame, Session, TableInfo, TableKind, comment_of};
 
 type Row = Vec<Option<String>>;
@@ -15,6 +18,15 @@ const DESCRIPTION: &[&str] = &["col_name", "data_type", "comment"];
 
 fn row<const N: usize>(cells: [&str; N]) -> Row {
     cells.map(|cell| Some(cell.into())).into()
+}
+
+/// As in Spark, by the words in its name or its value.
+fn redacted<'a>(key: &str, value: &'a str) -> &'a str {
+    let text = format!("{key} {value}").to_lowercase();
+    let is_secret = ["secret", "password", "token", "access.key", "accesskey", "account.key"]
+        .iter()
+        .any(|word| text.contains(word));
+    if is_secret || key.eq_ignore_ascii_case("url") { "*********(redacted)" } else { value }
 }
 
 fn column_row(field: &Field) -> Row {
@@ -65,7 +77,12 @@ impl Session {
                 }
                 self.strings(DESCRIPTION, self.describe_table(&name, extended)?)
             }
-            Inspection::Column { table, column } => {
+            Inspection::TableAsJson(name) => self.describe_as_json(&name),
+            Inspection::TablesInFull { database, pattern, partition } => {
+                self.show_tables_in_full(database.as_ref(), &pattern, &partition)
+            }
+            Inspection::Collations { pattern } => self.show_collations(pattern.as_deref()),
+            Inspection::Column { table, column, extended } => {
                 let (columns, name) = (self.declared_columns(&table)?, column.join("."));
                 let missing =
                     || error!(Analysis, "UNRESOLVED_COLUMN.WITHOUT_SUGGESTION", "The table has no column `{name}`.");
@@ -74,21 +91,24 @@ impl Session {
                 );
                 let rows =
                     DESCRIPTION.iter().zip(cells).map(|(label, cell)| row([label, cell.as_deref().unwrap_or("NULL")]));
-                self.strings(&["info_name", "info_value"], rows)
+                let statistics = COLUMN_STATISTICS.iter().filter(|_| extended).map(|label| row([label, "NULL"]));
+                self.strings(&["info_name", "info_value"], rows.chain(statistics))
             }
             Inspection::Query(query) => self.strings(DESCRIPTION, self.frame(&query)?.fields().iter().map(column_row)),
             Inspection::Function(name) => {
                 let function = self.function_info(&name)?;
-                let lines = [format!("Function: {}", function.name), format!("Usage: {}", function.description)];
-                self.strings(&["function_desc"], lines.map(|line| vec![Some(line)]))
+                let plain = || vec![format!("Function: {}", function.name), format!("Usage: {}", function.description)];
+                let lines = if function.built_in { None } else { self.describe_sql_function(&name)? };
+                self.strings(&["function_desc"], lines.unwrap_or_else(plain).into_iter().map(|line| vec![Some(line)]))
             }
         }
     }
 
     fn declared_columns(&self, name: &Name) -> Result<Vec<Field>> {
         Ok(match Scope::new(self).require(name)? {
-            Found::Temporary { view, .. } => view.fields.clone(),
-            Found::Saved(_, table) => table.columns.0,
+            Found::Temporary { view, .. } => view.fields.iter().map(Field::with_length_limits).collect(),
+            Found::Saved(_, table) if ViewSchema::of(&table.properties).evolves() => self.table(name)?.fields(),
+            Found::Saved(_, table) => table.columns.0.iter().map(Field::with_length_limits).collect(),
         })
     }
 
@@ -114,9 +134,9 @@ impl Session {
                 table.address
             );
         }
-        let folders = table.partitions(&self.select_partitions(&table, spec)?)?;
-        let names = folders.iter().filter_map(|folder| folder.strip_prefix(&table.folder).ok());
-        self.strings(&["partition"], names.map(|name| row([&name.to_string_lossy()])))
+        let partitions = table.partitions(&self.select_partitions(&table, spec)?)?;
+        let names = partitions.iter().map(|partition| table.partition_name(&partition.values)).sorted();
+        self.strings(&["partition"], names.map(|name| row([&name])))
     }
 
     fn show_properties(&self, name: &Name, key: Option<String>) -> Result<Frame> {
@@ -125,13 +145,14 @@ impl Session {
         } else {
             Properties::new()
         };
+        properties.retain(|key, _| !is_hidden(key));
         if let Some(key) = key {
             let value = properties
                 .remove(&key)
                 .unwrap_or_else(|| format!("Table {} does not have property: {key}", name.join(".")));
             properties = [(key, value)].into();
         }
-        self.strings(&["key", "value"], properties.iter().map(|(key, value)| row([key, value])))
+        self.strings(&["key", "value"], properties.iter().map(|(key, value)| row([key, redacted(key, value)])))
     }
 
     fn show_database(&self, name: &Name, extended: bool) -> Result<Frame> {
@@ -142,19 +163,20 @@ impl Session {
             ["Comment", &info.comment],
             ["Location", &info.location],
         ];
-        let properties = self.engine().catalog.read()?.database(&info.name)?.properties.clone();
+        let properties = self.catalog()?.database(&info.name)?.properties;
         let pairs: Vec<_> = properties.iter().map(|(key, value)| format!("({key},{value})")).collect();
         let listed = if pairs.is_empty() { String::new() } else { format!("({})", pairs.join(", ")) };
         rows.extend(extended.then_some(["Properties", &listed]));
         self.strings(&["info_name", "info_value"], rows.into_iter().map(row))
     }
 
-    fn describe_table(&self, name: &Name, extended: bool) -> Result<Vec<Row>> {
+    pub(super) fn describe_table(&self, name: &Name, extended: bool) -> Result<Vec<Row>> {
         let (columns, info) = (self.declared_columns(name)?, self.table_info(name)?);
         let mut rows: Vec<_> = columns.iter().map(column_row).collect();
         if !info.partition_by.is_empty() {
             rows.extend([row(["# Partition Information", "", ""]), row(["# col_name", "data_type", "comment"])]);
-            rows.extend(columns[columns.len() - info.partition_by.len()..].iter().map(column_row));
+            let key = |name: &String| columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
+            rows.extend(info.partition_by.iter().filter_map(key).map(column_row));
         }
         let mut section = |title: &str, lines: Vec<Row>| {
             if !lines.is_empty() {
@@ -175,8 +197,18 @@ impl Session {
             match table.body {
                 Body::View(saved) => facts.push(("View Text", saved.text)),
                 Body::Files(storage) => {
-                    let location = format!("file:{}", self.table_folder(&address, &storage)?.display());
-                    facts.extend([("Provider", storage.format), ("Location", location)]);
+                    let location = self.table_folder(&address, &storage)?.url();
+                    facts.push(("Provider", if storage.is_hive_table { "hive".into() } else { storage.format }));
+                    if let Some(buckets) = storage.buckets {
+                        let listed =
+                            |names: &[String]| format!("[{}]", names.iter().map(|name| format!("`{name}`")).join(", "));
+                        facts.extend([
+                            ("Num Buckets", buckets.count.to_string()),
+                            ("Bucket Columns", listed(&buckets.columns)),
+                            ("Sort Columns", listed(&buckets.sort_by)),
+                        ]);
+                    }
+                    facts.push(("Location", location));
                 }
             }
             section("# Detailed Table Information", facts.iter().map(|(label, fact)| row([label, fact, ""])).collect());
@@ -194,30 +226,41 @@ impl Session {
         let block = |title: &str, lines: Vec<String>| {
             if lines.is_empty() { String::new() } else { format!("{title} (\n  {})\n", lines.join(",\n  ")) }
         };
-        let pair = |key: &String, value: &String| format!("{} = {}", sql_string(key), sql_string(value));
+        let pair = |key: &String, value: &String| format!("{} = {}", sql_string(key), sql_string(redacted(key, value)));
         let clause = |word: &str, text: &Option<String>| {
             text.as_ref().map(|text| format!("{word} {}\n", sql_string(text))).unwrap_or_default()
         };
         let comment = clause("COMMENT", &table.comment);
-        let properties = block("TBLPROPERTIES", table.properties.iter().map(|(key, value)| pair(key, value)).collect());
+        let properties = block(
+            "TBLPROPERTIES",
+            table.properties.iter().filter(|(key, _)| !is_hidden(key)).map(|(key, value)| pair(key, value)).collect(),
+        );
         let quoted = |name: &str| quote_if_needed(name).into_owned();
         Ok(match &table.body {
             Body::View(saved) => {
                 let head = block(
                     &format!("CREATE VIEW {}.{}", address.database, address.name),
-                    table.columns.0.iter().map(|it| quoted(&it.name)).collect(),
+                    table.columns.0.iter().map(|it| quoted(&it.name) + &comment_clause(it)).collect(),
                 );
-                format!("{head}{comment}{properties}WITH SCHEMA COMPENSATION\nAS {}\n", saved.text)
+                let mode = ViewSchema::of(&table.properties).mode;
+                format!("{head}{comment}{properties}WITH SCHEMA {mode}\nAS {}\n", saved.text)
             }
             Body::Files(storage) => {
                 let head = block(
                     &format!("CREATE TABLE {}", address.parts().join(".")),
-                    table.columns.0.iter().map(column_ddl).collect(),
+                    table.columns.0.iter().map(column_definition).collect(),
                 );
                 let options = block("OPTIONS", storage.options.iter().map(|(key, value)| pair(key, value)).collect());
                 let keys: Vec<_> = storage.partition_by.iter().map(|name| quoted(name)).collect();
                 let partitions =
                     if keys.is_empty() { String::new() } else { format!("PARTITIONED BY ({})\n", keys.join(", ")) };
+                let buckets = storage.buckets.iter().map(|buckets| {
+                    let [columns, order] = [&buckets.columns, &buckets.sort_by]
+                        .map(|names| names.iter().map(|name| quoted(name)).join(", "));
+                    let sorted = if order.is_empty() { order } else { format!("SORTED BY ({order})\n") };
+                    format!("CLUSTERED BY ({columns})\n{sorted}INTO {} BUCKETS\n", buckets.count)
+                });
+                let partitions = partitions + &buckets.collect::<String>();
                 format!(
                     "{head}USING {}\n{options}{partitions}{comment}{}{properties}",
                     storage.format,

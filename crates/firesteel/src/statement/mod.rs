@@ -3,6 +3,8 @@
 mod alter;
 pub(crate) mod collation;
 mod database;
+mod defaults;
+mod describe;
 mod function;
 mod insert;
 mod inspect;
@@ -27,6 +29,8 @@ impl Session {
             Statement::Query(plan) => self.frame(&plan),
             Statement::Explain { extended, statement } => self.explain(*statement, extended),
             Statement::Session(command) => self.session_command(command),
+            Statement::ChangeRows(change) => self.change_rows(*change),
+            Statement::Upkeep { table, task } => self.keep_up(&table, &task),
             Statement::Inspect(inspection) => self.inspect(inspection),
             command => self.effect(command).and_then(|()| self.nothing()),
         })
@@ -48,7 +52,7 @@ impl Session {
             Statement::Inserts(inserts) => inserts.into_iter().try_for_each(|insert| self.effect(insert)),
             Statement::InsertDirectory { path, format, options, query } => {
                 let write =
-                    Write { format: Some(format), options, partition_by: Vec::new(), mode: SaveMode::Overwrite };
+                    Write { format: Some(format), options, mode: SaveMode::Overwrite, ..Write::default() };
                 self.frame(&query)?.save(Some(&path), &write)
             }
             Statement::Cache { name, lazy, level, query } => {
@@ -68,9 +72,10 @@ impl Session {
                 self.engine().cache.clear();
                 Ok(())
             }
+            Statement::Repair(name) => self.repair(&self.stored(&name)?).and_then(|()| self.refresh(&name)),
             Statement::Refresh(name) => self.refresh(&name),
             Statement::RefreshPath(path) => {
-                firesteel_sources::local_path(&path).map(|path| self.engine().files_changed(&path))
+                firesteel_storage::Location::parse(&path, &self.settings()).map(|path| self.engine().files_changed(&path))
             }
             Statement::CreateFunction(function) => self.create_function(*function),
             Statement::DropFunction { name, temporary, if_exists } => self.drop_function(&name, temporary, if_exists),
@@ -119,7 +124,7 @@ impl Session {
 }
 
 /// Refuses two names that differ at most in case.
-fn check_distinct<'a>(names: impl IntoIterator<Item = &'a str>, condition: &'static str) -> Result<()> {
+pub(crate) fn check_distinct<'a>(names: impl IntoIterator<Item = &'a str>, condition: &'static str) -> Result<()> {
     let mut seen = HashSet::new();
     match names.into_iter().find(|name| !seen.insert(name.to_lowercase())) {
         Some(name) => bail!(Analysis, condition, "The name `{name}` is given twice."),

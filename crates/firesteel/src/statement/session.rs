@@ -43,7 +43,7 @@ impl Session {
             }
             SessionCommand::SetVariables(assignments) => self.set_variables(assignments)?,
             SessionCommand::SetVariablesFrom { names, query } => {
-                self.set_variables_from(&names, &self.frame(&query)?)?
+                self.set_variables_by_query(&names, &query)?
             }
             SessionCommand::DropVariable { name, if_exists } => self.drop_variable(&name, if_exists)?,
         }

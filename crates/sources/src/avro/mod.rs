@@ -92,6 +92,8 @@ struct Header {
     /// It ends with this marker, as each block does.
     marker: [u8; 16],
     length: u64,
+    /// What the library is given in its place.
+    bytes: Vec<u8>,
     rebase: Option<(Rebase, Zone)>,
 }
 
@@ -99,18 +101,35 @@ impl Header {
     fn read(file: &OpenFile, avro: &Avro) -> Result<Self> {
         let mut bytes = BufReader::new(file.stream(0..u64::MAX).take(u64::MAX));
         let header = ReaderBuilder::new().build(&mut bytes).map_err(invalid)?.avro_header().clone();
-        let json = serde_json::from_slice(header.get("avro.schema").unwrap_or_default()).map_err(invalid)?;
+        let mut json = serde_json::from_slice(header.get("avro.schema").unwrap_or_default()).map_err(invalid)?;
         let text = |key: &str| std::str::from_utf8(header.get(key)?).ok();
         let rebase = Rebase::of_file(text(VERSION_KEY), "3.0.0", text(LEGACY_KEY).is_some(), avro.rebase);
         let zone = text(ZONE_KEY).and_then(|name| Zone::parse(name).ok()).unwrap_or_else(|| avro.zone.clone());
         let length = u64::MAX - bytes.get_ref().limit() - bytes.buffer().len() as u64;
-        Ok(Self { fields: schema::fields_of(&json)?, marker: header.sync(), length, rebase: rebase.zip(Some(zone)) })
+        let fields = schema::fields_of(&json)?;
+        json["fields"].as_array_mut().into_iter().flatten().for_each(without_empty_records);
+        let (schema, mut bytes) = (json.to_string(), b"Obj\x01\x04".to_vec());
+        for text in ["avro.schema", &schema, "avro.codec", text("avro.codec").unwrap_or("null")] {
+            prost::encoding::encode_varint(2 * text.len() as u64, &mut bytes);
+            bytes.extend(text.bytes());
+        }
+        bytes.extend([0].into_iter().chain(header.sync()));
+        Ok(Self { fields, marker: header.sync(), length, bytes, rebase: rebase.zip(Some(zone)) })
+    }
+}
+
+/// The library fails on a record with no fields. A null takes as few bytes.
+fn without_empty_records(field: &mut serde_json::Value) {
+    match field.pointer_mut("/type/fields").and_then(serde_json::Value::as_array_mut) {
+        Some(inner) if inner.is_empty() => field["type"] = "null".into(),
+        inner => inner.into_iter().flatten().for_each(without_empty_records),
     }
 }
 
 fn read_leaf(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
     match (array.data_type(), target) {
         (ArrowType::Union(..), _) => read_union(array, target),
+        (ArrowType::Null, ArrowType::Struct(_)) => Ok(Arc::new(StructArray::new_empty_fields(array.len(), None))),
         (ArrowType::FixedSizeBinary(16), ArrowType::Utf8) => {
             let text = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
             Ok(Arc::new(array.as_fixed_size_binary().iter().map(text).collect::<StringArray>()))
@@ -183,13 +202,13 @@ impl Format for Avro {
         wanted: &[usize],
     ) -> Result<Box<dyn Reader>> {
         let file = file.open()?;
-        let Header { fields: stored, marker, length: first, rebase } = Header::read(&file, self)?;
+        let Header { fields: stored, marker, length: first, bytes: header, rebase } = Header::read(&file, self)?;
         let edge = |offset: u64| after_marker(&file, &marker, offset.max(first.saturating_sub(marker.len() as u64)));
         let (start, end) = (edge(piece.range.start)?, edge(piece.range.end)?);
         // The library would drop a block that is cut short.
         let is_cut = start < end && file.read(end.saturating_sub(marker.len() as u64)..end)? != marker[..];
         let cut = is_cut.then(|| Err(ArrowError::AvroError("its last block is cut short".into())));
-        let bytes = file.stream(0..first).chain(file.stream(start..end));
+        let bytes = std::io::Cursor::new(header.clone()).chain(file.stream(start..end));
         let names = stored.iter().map(|field| &*field.name);
         let place = |field: &usize| Some((*field, place_of(names.clone(), &fields[*field].name, self.case_sensitive)?));
         let places = wanted.iter().filter_map(place).collect_vec();
@@ -198,8 +217,7 @@ impl Format for Avro {
         let builder = || ReaderBuilder::new().with_batch_size(BATCH_ROWS);
         let projected = || builder().with_projection(projection.clone());
         // The library cannot leave out a field that defines a type which a wanted field names.
-        let projects =
-            projection.len() < stored.len() && projected().build(BufReader::new(file.stream(0..first))).is_ok();
+        let projects = projection.len() < stored.len() && projected().build(&header[..]).is_ok();
         let builder = if projects { projected() } else { builder() };
         Ok(Box::new(BatchReader {
             batches: Box::new(

@@ -7,7 +7,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType as ArrowType, Decimal128Type, TimestampMicrosecondType, TimestampNanosecondType};
+use arrow::datatypes::{
+    DataType as ArrowType, Decimal128Type, Int64Type, TimestampMicrosecondType, TimestampNanosecondType,
+};
 use firesteel_types::{Result, Zone};
 
 use crate::batches::{cast, invalid};
@@ -29,11 +31,7 @@ pub(super) fn stored_name(zone: &Zone) -> Option<&str> {
 
 /// Added to a stripe's footer, it names UTC as the writer's zone, so that the library hands over the stored seconds.
 /// Wall clocks would not tell apart the two passes of an hour that a zone repeats.
-pub(super) fn utc_field(is_compressed: bool) -> Vec<u8> {
-    const FIELD: &[u8] = b"\x1A\x03UTC";
-    let plain_block_header = [(FIELD.len() << 1 | 1) as u8, 0, 0];
-    [if is_compressed { &plain_block_header[..] } else { &[] }, FIELD].concat()
-}
+pub(super) const UTC_FIELD: &[u8] = b"\x1A\x03UTC";
 
 pub(super) struct Clocks {
     writer: Zone,
@@ -57,6 +55,10 @@ impl Clocks {
                 return Ok(Arc::new(
                     nanos.unary::<_, TimestampMicrosecondType>(|it| it.div_euclid(1000)).with_data_type(target.clone()),
                 ));
+            }
+            (ArrowType::Int64, ArrowType::Decimal128(..)) => {
+                let unscaled = array.as_primitive::<Int64Type>().unary::<_, Decimal128Type>(i128::from);
+                return Ok(Arc::new(unscaled.with_data_type(target.clone())));
             }
             (ArrowType::Date32, _) if !self.is_proleptic => return Rebase::FromHybrid.dates(array),
             _ => return cast(array, target),

@@ -8,7 +8,7 @@ pub(super) const SPARK_TYPE_KEY: &str = "spark.sql.catalyst.type";
 pub(super) const HYBRID_CALENDAR: i32 = 1;
 pub(super) const PROLEPTIC_CALENDAR: i32 = 2;
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct PostScript {
     #[prost(uint64, required, tag = "1")]
     pub footer_length: u64,

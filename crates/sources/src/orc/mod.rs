@@ -1,5 +1,6 @@
 //! ORC. A piece is a stripe, named by its offset.
 
+mod chunks;
 mod clocks;
 mod encode;
 mod messages;
@@ -21,9 +22,10 @@ use crate::batches::{BatchReader, invalid, place_of};
 use crate::format::{Format, Piece, Writer, in_parallel, threads_for};
 use crate::listing::DataFile;
 use crate::parquet::merge_fields;
-use clocks::Clocks;
+use chunks::Chunks;
+use clocks::{Clocks, UTC_FIELD};
 use messages::StripeFooter;
-use schema::{Declared, builder};
+use schema::Declared;
 
 #[derive(Debug)]
 pub(crate) struct Orc {
@@ -65,6 +67,10 @@ impl Orc {
     }
 }
 
+fn chunks_of(file: &DataFile) -> Result<Chunks> {
+    Chunks::of(file.open()?.expect_length(file.length)?)
+}
+
 impl Format for Orc {
     fn name(&self) -> &'static str {
         "orc"
@@ -77,8 +83,8 @@ impl Format for Orc {
     fn infer(&self, files: &[DataFile], cores: usize) -> Result<Option<Vec<Field>>> {
         let fields = |file: &&DataFile| {
             let declared = || {
-                let file = &file.open()?.expect_length(file.length)?;
-                let builder = builder(file, None)?;
+                let file = &chunks_of(file)?;
+                let builder = file.builder()?;
                 Declared::read(file, builder.file_metadata())?
                     .fields(builder.file_metadata().root_data_type().children())
             };
@@ -98,7 +104,7 @@ impl Format for Orc {
     }
 
     fn pieces(&self, file: &DataFile, bytes: Range<u64>) -> Result<Vec<Piece>> {
-        let builder = builder(&file.open()?.expect_length(file.length)?, None)?;
+        let builder = chunks_of(file)?.builder()?;
         let stripes = builder.file_metadata().stripe_metadatas().iter();
         Ok(stripes
             .filter(|stripe| stripe.number_of_rows() > 0 && bytes.contains(&stripe.offset().min(file.length - 1)))
@@ -113,16 +119,13 @@ impl Format for Orc {
         fields: &Arc<[Field]>,
         wanted: &[usize],
     ) -> Result<Box<dyn Reader>> {
-        let file = &file.open()?.expect_length(file.length)?;
-        let plain = builder(file, None)?;
+        let file = chunks_of(file)?;
+        let plain = file.builder()?;
         let metadata = plain.file_metadata();
         let stripe = metadata.stripe_metadatas().iter().find(|stripe| stripe.offset() == piece.range.start);
         let stripe = stripe.ok_or_else(|| invalid("It has changed since it was listed."))?;
-        let footer: StripeFooter = schema::message(file, metadata, stripe.footer_offset(), stripe.footer_length())?;
-        let builder =
-            builder(file, Some((stripe.footer_offset(), clocks::utc_field(metadata.compression().is_some()))))?;
-        let (root, declared) =
-            (builder.file_metadata().root_data_type(), Declared::read(file, builder.file_metadata())?);
+        let footer: StripeFooter = file.message(metadata, stripe.footer_offset(), stripe.footer_length())?;
+        let (root, declared) = (metadata.root_data_type(), Declared::read(&file, metadata)?);
         let names = root.children().iter().map(|column| column.name());
         // Old versions of Hive named no columns, so theirs match by position.
         let is_unnamed = names.clone().all(|name| name.starts_with("_col"));
@@ -131,15 +134,16 @@ impl Format for Orc {
             Some((field, root.children().get(named.or(is_unnamed.then_some(field))?)?))
         };
         let columns: Vec<_> = wanted.iter().copied().filter_map(column_of).collect();
-        columns.iter().try_for_each(|(_, column)| declared.check_readable(column.data_type()))?;
         let found =
             columns.iter().map(|(field, column)| Ok((*field, declared.field(column)?))).collect::<Result<_>>()?;
+        let clocks = Clocks::new(&footer.zone, self.machine_zone.clone(), declared.is_proleptic());
+        let builder = declared.amended(file).with_field(stripe.footer_offset(), UTC_FIELD).builder()?;
+        let root = builder.file_metadata().root_data_type();
         let mask = ProjectionMask::roots(root, columns.iter().map(|(_, column)| column.data_type().column_index()));
         let decoded: Vec<_> = (root.project(&mask).children().iter())
             .map(|column| Arc::new(ArrowField::new(column.name(), column.data_type().to_arrow_data_type(), true)))
             .map(|field| schema::decoded(&field))
             .collect();
-        let clocks = Clocks::new(&footer.zone, self.machine_zone.clone(), declared.is_proleptic());
         let batches = builder
             .with_projection(mask)
             .with_schema(Arc::new(Schema::new(decoded)))

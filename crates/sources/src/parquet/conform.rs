@@ -6,6 +6,7 @@ use firesteel_expr::decimal::digits_of;
 use firesteel_types::arrow::{import, import_field, list_array, map_array, struct_array};
 use firesteel_types::{DataType, Field, Result, bail};
 
+use super::unshred::{TYPED, unshred};
 use crate::batches::place_of;
 
 /// A field with a number under this key of its metadata is found by that id, in files that have ids.
@@ -53,6 +54,7 @@ pub(crate) fn conform(array: &ArrayRef, wanted: &DataType, column: &str) -> Resu
         (ArrowType::Struct(_), DataType::Struct(fields)) => {
             struct_array(fields.iter().map(field).collect::<Result<_>>()?, nulls, array.len())
         }
+        (ArrowType::Struct(fields), DataType::Variant) if fields.find(TYPED).is_some() => unshred(array),
         (ArrowType::Struct(fields), DataType::Variant) if fields.len() == 2 => struct_array(
             vec![
                 field(&Field::new("value", DataType::Binary, true))?,

@@ -50,6 +50,11 @@ pub(super) fn move_files(from: &Location, to: &Location, moves: &[(String, Strin
     in_parallel(moves, threads, step).map(drop)
 }
 
+fn remove_emptied<'a>(folder: &Location, deleted: impl Iterator<Item = &'a String>) {
+    let above = deleted.filter(|_| !folder.is_flat()).flat_map(|path| Path::new(path).ancestors().skip(1));
+    above.unique().sorted().rev().for_each(|path| _ = folder.join(path).delete_if_empty());
+}
+
 impl Journal {
     pub fn new(
         staging: &Location,
@@ -77,9 +82,8 @@ impl Journal {
             each(&folders.collect_vec(), |path| folder.join(path).sync())?;
             each(&self.removed, |path| folder.join(path).delete())?;
         }
-        if self.removes_folders && !folder.is_flat() {
-            let emptied = self.removed.iter().flat_map(|path| Path::new(path).ancestors().skip(1)).unique();
-            emptied.sorted().rev().for_each(|path| _ = folder.join(path).delete_if_empty());
+        if self.removes_folders {
+            remove_emptied(folder, self.removed.iter());
         }
         if self.marks_success {
             folder.join(SUCCESS).create()?.finish()?;
@@ -92,7 +96,10 @@ impl Journal {
         match &outcome {
             // Someone else has finished it, and later commits may have changed the folder.
             Err(_) if !file.exists()? => return Ok(()),
-            Err(cause) if cause.condition() == LOST => _ = each(&self.moves, |(_, path)| folder.join(path).delete())?,
+            Err(cause) if cause.condition() == LOST => {
+                each(&self.moves, |(_, path)| folder.join(path).delete())?;
+                remove_emptied(folder, self.moves.iter().map(|(_, path)| path));
+            }
             Err(_) => return outcome,
             Ok(()) => {}
         }
