@@ -3,7 +3,7 @@
 //! Binding turns a call into an expression. It checks and casts the arguments, prepares constants,
 //! and either attaches a kernel or rewrites the call to other functions.
 
-use std::ops::RangeInclusive;
+use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 
 use firesteel_types::{DataType, Error, Result, Settings, bail, error, internal};
@@ -27,6 +27,8 @@ type TypedTitle = fn(&[String], &[&DataType]) -> Option<String>;
 
 /// The definition that binds every call with a collated argument, under the called function's name.
 pub const COLLATED_CALL: &str = "collated_call";
+
+const LEGACY_PREFIX: &str = "spark.sql.legacy.";
 
 /// Finds a function by its lower-case name.
 pub type Lookup = fn(&str) -> Option<&'static Definition>;
@@ -128,7 +130,8 @@ impl Definition {
         }
         let operands = call.args.iter().chain(call.order.iter().map(|key| &key.expr));
         let collated = operands.map(Expr::data_type).any(DataType::has_collation);
-        collated.then(|| (call.lookup)(COLLATED_CALL)).flatten().unwrap_or(self).body(call)
+        let binder = collated.then(|| (call.lookup)(COLLATED_CALL)).flatten().unwrap_or(self);
+        crate::recipe::record_call(self.name, call, &|call| binder.body(call))
     }
 
     fn body(&self, call: Call) -> Result<Expr> {
@@ -198,9 +201,18 @@ impl<'a> Call<'a> {
         let constants: Vec<_> =
             self.args.iter().map(|arg| (arg.is_foldable().then_some(arg), arg.data_type())).collect();
         let order: Vec<_> = self.order.iter().map(|key| (key.descending, key.nulls_first)).collect();
+        let from_legacy = self.settings.explicit().range::<str, _>((Bound::Included(LEGACY_PREFIX), Bound::Unbounded));
+        let legacy: Vec<_> = from_legacy.take_while(|(key, _)| key.starts_with(LEGACY_PREFIX)).collect();
         Function::new(
             self.name,
-            (constants, order, (self.ignore_nulls, self.respect_nulls), self.settings.ansi, self.settings.zone.name()),
+            (
+                constants,
+                order,
+                (self.ignore_nulls, self.respect_nulls),
+                self.settings.ansi,
+                self.settings.zone.name(),
+                legacy,
+            ),
             kernel,
         )
     }

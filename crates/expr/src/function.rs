@@ -9,6 +9,7 @@ use arrow::array::{Array, ArrayRef, Datum, UInt32Array};
 use firesteel_types::arrow::value_at;
 use firesteel_types::{DataType, Result, Value};
 
+use crate::recipe::{self, Origin};
 use crate::{ColumnId, Expr, Frame, Op, Partition};
 
 /// An expression's values for a batch: one for each row, or a single one for all.
@@ -86,7 +87,9 @@ impl Kernel {
 #[derive(Clone)]
 pub struct Function {
     pub name: &'static str,
-    variant: u64,
+    pub(crate) variant: u64,
+    /// Nothing for a function that was made outside of any binding, and so cannot be packed.
+    pub(crate) origin: Option<Origin>,
     pub kernel: Kernel,
     /// Null whenever an argument is null. The optimizer relies on it.
     pub strict: bool,
@@ -97,7 +100,7 @@ impl Function {
     /// `variant` must cover all that the kernel captured: modes, zones, prepared constants.
     pub fn new(name: &'static str, variant: impl Hash, kernel: Kernel) -> Self {
         let variant = foldhash::quality::FixedState::default().hash_one(variant);
-        Self { name, variant, kernel, strict: false, volatile: false }
+        Self { name, variant, origin: recipe::note(name, &kernel), kernel, strict: false, volatile: false }
     }
 
     #[must_use]

@@ -255,7 +255,7 @@ impl Call<'_> {
         run: impl Fn(&mut S, &crate::Arguments) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Result<Expr> {
         let seed = match self.args.get(seed) {
-            None => std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), self.now) as i64,
+            None => crate::recipe::random_seed(),
             Some(given) if given.is_foldable() => self.constant(seed)?.as_int().unwrap_or(0),
             Some(_) => {
                 bail!(Analysis, "SEED_EXPRESSION_IS_UNFOLDABLE", "The seed of `{}` must be a constant.", self.name)

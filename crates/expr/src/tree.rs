@@ -6,19 +6,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use firesteel_types::{DataType, Literal, Result, Value, descend};
+use serde::{Deserialize, Serialize};
 
 use crate::{Function, Kernel};
 
 /// Names a column wherever it flows, whatever users call it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ColumnId(pub u64);
 
 pub type ColumnSet = foldhash::HashSet<ColumnId>;
 
+static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 32);
+
 impl ColumnId {
     pub fn fresh() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1 << 32);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+        Self(NEXT_ID.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// For a process that is sent plans: its own ids will be apart from any that the sender makes.
+    pub fn keep_apart() {
+        NEXT_ID.fetch_or(1 << 62, Ordering::Relaxed);
     }
 }
 
@@ -28,7 +35,7 @@ impl fmt::Display for ColumnId {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Column {
     pub id: ColumnId,
     pub data_type: DataType,
@@ -45,14 +52,14 @@ impl Column {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SortKey {
     pub expr: Expr,
     pub descending: bool,
     pub nulls_first: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Op {
     Column(ColumnId),
     Literal(Value),
@@ -174,6 +181,11 @@ impl Expr {
 
     pub fn data_type(&self) -> &DataType {
         &self.0.data_type
+    }
+
+    /// Tells this very node from an equal one, for as long as it lives.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
     }
 
     /// What schemas report. Kernels never rely on it.

@@ -1,9 +1,11 @@
 //! What the definitions share when they turn a call into an expression.
 
 use std::sync::Arc;
+use std::sync::LazyLock;
 
-use firesteel_expr::{Call, Expr, Kernel, SortKey};
-use firesteel_types::{DataType, Error, Result, Value, bail, error};
+use firesteel_expr::{Call, Definition, Expr, Kernel, SortKey};
+use firesteel_types::Settings;
+use firesteel_types::{DataType, Error, Result, Value, bail, error, internal};
 
 use crate::Aggregate;
 
@@ -98,4 +100,11 @@ pub(crate) fn flag(call: &Call, argument: usize) -> Result<bool> {
 /// A title that shows only the first argument.
 pub(crate) fn first_only(name: &str, args: &[String]) -> String {
     format!("{name}({})", args.first().map_or("", String::as_str))
+}
+
+/// The function of a definition that no query names. Binding it, rather than making it, lets it be packed.
+pub(crate) fn function_for_plans(definition: &Definition, args: Vec<Expr>) -> Result<firesteel_expr::Function> {
+    static SETTINGS: LazyLock<Settings> = LazyLock::new(Settings::default);
+    let call = definition.apply(Call::new(definition, args, &SETTINGS, |_| None, 0))?;
+    call.as_function().cloned().ok_or_else(|| internal!("`{}` bound to no function.", definition.name))
 }

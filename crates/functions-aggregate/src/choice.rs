@@ -9,6 +9,7 @@ use arrow::datatypes::{ArrowNativeType, DataType as ArrowType, Int64Type};
 use firesteel_expr::aggregate;
 use firesteel_expr::prelude::*;
 
+use crate::binding::function_for_plans;
 use crate::binding::{bound, first_only, flag};
 use crate::collect::top_values;
 use crate::fold::{Fold, column_of, natives, slide};
@@ -84,11 +85,15 @@ fn choose(call: &Call, args: Vec<Expr>, rule: Rule, skips_nulls: bool) -> Result
     bound(call, args, call.type_of(0).clone(), aggregate)
 }
 
+pub(crate) fn first_for_plans() -> Definition {
+    scalar("first of a level").arity(1..=1).bind(|call| choose(&call, call.args.clone(), Rule::First, false))
+}
+
 /// `first`, for plans that the operators make themselves.
-pub fn first_of(value: Expr) -> Expr {
-    let (data_type, args) = (value.data_type().clone(), vec![value]);
-    let kernel = Kernel::Aggregate(Arc::new(choosing(&args, Rule::First, false)));
-    firesteel_expr::Function::new("first", (), kernel).apply(args, data_type).with_nullable(true)
+pub fn first_of(value: Expr) -> Result<Expr> {
+    let plain = value.relabel(value.data_type().with_strings(&DataType::String), true);
+    let data_type = value.data_type().clone();
+    Ok(function_for_plans(&first_for_plans(), vec![plain])?.apply(vec![value], data_type).with_nullable(true))
 }
 
 fn choosing(args: &[Expr], rule: Rule, skips_nulls: bool) -> Aggregate {

@@ -23,7 +23,7 @@ pub use choice::first_of;
 pub use comparable::{comparable_rows, normalize};
 pub use footprint::{compact, footprint};
 pub use lists::{Lists, order_by_group};
-pub use staged::in_two_stages;
+pub use staged::{in_two_stages, is_simple_aggregate};
 
 pub fn definitions() -> Vec<firesteel_expr::Definition> {
     let families = [
@@ -35,5 +35,5 @@ pub fn definitions() -> Vec<firesteel_expr::Definition> {
         registers::definitions,
         totals::definitions,
     ];
-    families.iter().flat_map(|family| family()).collect()
+    families.iter().flat_map(|family| family()).chain([staged::definition(), choice::first_for_plans()]).collect()
 }

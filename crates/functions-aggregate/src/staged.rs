@@ -5,6 +5,7 @@ use firesteel_expr::prelude::*;
 use firesteel_expr::{Column, Function};
 use firesteel_types::arrow::{import_field, struct_array};
 
+use crate::binding::function_for_plans;
 use crate::{Accumulator, Aggregate, Groups};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -43,26 +44,38 @@ impl Accumulator for Staged {
     }
 }
 
+/// Its arguments are the whole aggregate and whether to give the first stage.
+pub(crate) fn definition() -> Definition {
+    scalar("stage of an aggregate").arity(2..=2).bind(|call| {
+        let is_first = call.constant(1)?.as_bool() == Some(true);
+        let (name, stage) = if is_first { ("partial", Stage::First) } else { ("merge", Stage::Last) };
+        let whole = Aggregate::of(&call.args[0])?;
+        let ordered = whole.ordered;
+        let staged = Aggregate::new(move || Staged(stage, whole.start())).ordered(ordered);
+        let function = Function::new(name, call.args[0].as_function(), Kernel::Aggregate(Arc::new(staged)));
+        Ok(function.apply(Vec::new(), DataType::Null))
+    })
+}
+
+/// Whether an aggregate's state is small, and its result the same for any order of its rows.
+pub fn is_simple_aggregate(call: &Expr) -> bool {
+    call.as_call().is_some_and(|(name, _)| ["count", "count_if", "sum", "avg", "min", "max", "partial"].contains(&name))
+}
+
 /// The first stage, the column that it gives, and the last stage over that column, which must not be null.
-/// `None` for an aggregate whose result depends on the order of its rows, or whose state is not small.
+/// `None` for an aggregate whose state has no type of Spark's.
 pub fn in_two_stages(call: &Expr) -> Option<(Expr, Column, Expr)> {
-    let (function, whole) = (call.as_function()?, Aggregate::of(call).ok()?);
-    if !["count", "count_if", "sum", "avg", "min", "max", "partial"].contains(&function.name) {
-        return None;
-    }
+    let whole = Aggregate::of(call).ok().filter(|whole| !whole.distinct)?;
     let field = |part: &ArrayRef| {
         let field = import_field(&arrow::datatypes::Field::new("", part.data_type().clone(), true)).ok()?;
         (field.data_type.to_arrow() == *part.data_type()).then_some(field)
     };
     let state =
         Column::fresh(DataType::Struct(whole.start().state(0).ok()?.iter().map(field).collect::<Option<_>>()?), true);
-    let stage = |name, stage: Stage| {
-        let inner = whole.clone();
-        let staged = Aggregate::new(move || Staged(stage, inner.start())).ordered(whole.ordered);
-        Function::new(name, function, Kernel::Aggregate(Arc::new(staged)))
+    let stage = |is_first: bool| {
+        function_for_plans(&definition(), vec![call.relabel(DataType::Null, true), Expr::literal(is_first)]).ok()
     };
-    let first = stage("partial", Stage::First).apply(call.args().to_vec(), state.data_type.clone());
-    let last =
-        stage("merge", Stage::Last).apply(vec![state.expr()], call.data_type().clone()).with_nullable(call.nullable());
+    let first = stage(true)?.apply(call.args().to_vec(), state.data_type.clone());
+    let last = stage(false)?.apply(vec![state.expr()], call.data_type().clone()).with_nullable(call.nullable());
     Some((first, state, last))
 }

@@ -12,7 +12,7 @@ use firesteel_expr::{Call, Definition, Expr, calendar};
 use firesteel_types::{Result, Settings, internal};
 use foldhash::HashMap;
 
-pub use firesteel_functions_aggregate::in_two_stages;
+pub use firesteel_functions_aggregate::{in_two_stages, is_simple_aggregate};
 pub use firesteel_functions_collation::common_type_of as common_collation;
 
 type Family = (&'static str, fn() -> Vec<Definition>);
@@ -23,7 +23,7 @@ const FAMILIES: [Family; 7] = [
     ("Collations", firesteel_functions_collation::definitions),
     ("Dates, times and intervals", firesteel_functions_datetime::definitions),
     ("Arrays, maps and structs", firesteel_functions_collection::definitions),
-    ("JSON, CSV, XML and VARIANT", firesteel_functions_structured::definitions),
+    ("JSON, CSV, XML, Avro and VARIANT", firesteel_functions_structured::definitions),
     ("Aggregates and window functions", firesteel_functions_aggregate::definitions),
 ];
 

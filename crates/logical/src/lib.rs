@@ -6,12 +6,16 @@ mod correlation;
 mod display;
 mod fingerprint;
 mod node;
+mod packed;
 mod plan;
 mod routine;
 mod source;
+mod stream;
 
 pub use fingerprint::{CacheKey, Fingerprint};
 pub use node::*;
+pub use packed::Packed;
 pub use plan::Logical;
 pub use routine::{Routine, RoutineBatches};
 pub use source::{ColumnStatistics, Source, Statistics};
+pub use stream::{Clock, KeyedFunction, StreamStep, Unbounded};

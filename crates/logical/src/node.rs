@@ -4,17 +4,21 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use firesteel_expr::{Column, ColumnId, Expr, SortKey};
+use serde::{Deserialize, Serialize};
 
 use crate::{Routine, Source};
 
-#[derive(Clone, Debug)]
+/// A node that holds a source, rows or a routine is packed by whoever ships the plan.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Node {
     /// Some of a source's fields, each by its position.
+    #[serde(skip)]
     Scan {
         source: Arc<dyn Source>,
         fields: Vec<(usize, Column)>,
     },
     /// Rows at hand, in the inside form. As in Spark, they are cut into even partitions, at most one for each core.
+    #[serde(skip)]
     Values {
         batch: RecordBatch,
         columns: Vec<Column>,
@@ -103,12 +107,15 @@ pub enum Node {
         columns: Vec<Column>,
     },
     /// Adds a column: the routine gives one value for each row of arguments.
+    #[serde(skip)]
     Call {
         routine: Arc<dyn Routine>,
         args: Vec<Expr>,
         column: Column,
     },
     /// The routine takes each partition that users can observe, with columns by position, and gives any rows.
+    /// Several inputs must have as many partitions each, and it takes those of one number together.
+    #[serde(skip)]
     MapPartitions {
         routine: Arc<dyn Routine>,
         columns: Vec<Column>,
@@ -116,7 +123,7 @@ pub enum Node {
 }
 
 /// An expression whose value becomes a column.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Named {
     pub id: ColumnId,
     pub expr: Expr,
@@ -136,7 +143,7 @@ impl Named {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Join {
     pub kind: JoinKind,
     /// Found by the optimizer. Rows match when all keys are equal and the conditions hold.
@@ -154,7 +161,7 @@ impl Join {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum JoinKind {
     Inner,
     Left,
@@ -170,21 +177,21 @@ pub enum JoinKind {
     Single,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Side {
     Left,
     Right,
 }
 
 /// Two expressions of one Arrow type.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct JoinKey {
     pub left: Expr,
     pub right: Expr,
     pub nulls_match: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AggregateCall {
     pub id: ColumnId,
     /// A function with `Kernel::Aggregate`, over its arguments.
@@ -193,7 +200,7 @@ pub struct AggregateCall {
     pub filter: Option<Expr>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WindowCall {
     pub id: ColumnId,
     /// A function with `Kernel::Window` or `Kernel::Aggregate`, over its arguments.
@@ -211,7 +218,7 @@ impl WindowCall {
 }
 
 /// One end of a window frame.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Bound {
     Unbounded,
     /// This many rows after the current one, or before it when negative.
@@ -222,7 +229,7 @@ pub enum Bound {
     Value(Expr),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Scheme {
     RoundRobin,
     /// Merges neighbouring partitions, and never makes more.
@@ -230,6 +237,8 @@ pub enum Scheme {
     /// Rows go to this `INT` modulo the count: Spark's hash of the keys, or an id that the user gave.
     ByValue(Expr),
     Range(Vec<SortKey>),
+    /// A hint that leaves the partitions as they are: a join should send these rows to every executor.
+    Broadcast,
 }
 
 impl Node {

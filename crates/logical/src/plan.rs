@@ -25,6 +25,7 @@ struct Tree {
 pub(crate) struct Derived {
     pub fingerprint: OnceLock<Fingerprint>,
     pub outer_columns: OnceLock<Vec<Column>>,
+    pub is_stream: OnceLock<bool>,
 }
 
 impl Drop for Tree {

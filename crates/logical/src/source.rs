@@ -4,7 +4,10 @@ use std::any::Any;
 use std::fmt::Debug;
 
 use arrow::array::ArrayRef;
-use firesteel_types::{Field, Value};
+use firesteel_types::{Field, Result, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::Packed;
 
 pub trait Source: Any + Debug + Send + Sync {
     /// One line for `EXPLAIN`.
@@ -27,17 +30,22 @@ pub trait Source: Any + Debug + Send + Sync {
     fn files(&self) -> Vec<String> {
         Vec::new()
     }
+
+    /// What an executor makes the same source from, with the same splits. With nothing, the driver reads it.
+    fn pack(&self) -> Result<Option<Packed>> {
+        Ok(None)
+    }
 }
 
 /// Estimates: they choose among plans, and never change an answer.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Statistics {
     pub rows: f64,
     /// One for each field, or none.
     pub columns: Vec<ColumnStatistics>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ColumnStatistics {
     pub range: Option<(Value, Value)>,
     pub distinct: Option<f64>,

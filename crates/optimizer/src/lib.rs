@@ -23,6 +23,7 @@ use std::sync::Arc;
 use firesteel_expr::Expr;
 use firesteel_logical::{Fingerprint, Logical, Node, Source};
 use firesteel_types::{Result, Settings, descend};
+pub use stages::stages_of;
 
 /// The datasets that users asked to keep, each under its [`Logical::cache_key`].
 pub trait Caches {

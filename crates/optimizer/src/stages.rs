@@ -1,12 +1,19 @@
 //! Aggregates in two stages, where a first one can shrink the rows before they are multiplied or joined.
 
 use firesteel_expr::{Column, ColumnId, ColumnSet, Expr};
-use firesteel_functions::in_two_stages;
+use firesteel_functions::{in_two_stages, is_simple_aggregate};
 use firesteel_logical::{AggregateCall, Logical, Named, Node};
 use foldhash::HashMap;
 
+type Stages = (Vec<AggregateCall>, Vec<AggregateCall>);
+
+/// The stages of calls that gain by being moved apart, and may have their rows in any order.
+pub fn split(calls: &[AggregateCall]) -> Option<Stages> {
+    calls.iter().all(|whole| is_simple_aggregate(&whole.call)).then(|| stages_of(calls))?
+}
+
 /// The calls of the first stage and of the last.
-pub fn split(calls: &[AggregateCall]) -> Option<(Vec<AggregateCall>, Vec<AggregateCall>)> {
+pub fn stages_of(calls: &[AggregateCall]) -> Option<Stages> {
     let stages = |whole: &AggregateCall| {
         let (first, state, last) = in_two_stages(&whole.call).filter(|_| !whole.distinct)?;
         Some((

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::LazyLock;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{DataType, Result, error, unsupported};
 
 /// A locale that has an order of its own in ICU. `UNICODE` is the root locale.
@@ -27,7 +29,7 @@ static LOCALES: LazyLock<Vec<Locale>> = LazyLock::new(|| {
 /// ICU4X's data leaves these out, and would give them the root's order.
 const WITHOUT_DATA: [&str; 8] = ["bo", "haw", "kl", "lkt", "ln", "se", "smn", "yi"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Order {
     Bytes,
     /// A place in [`LOCALES`].
@@ -35,7 +37,7 @@ enum Order {
     Indeterminate,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Collation {
     order: Order,
     pub ignores_case: bool,

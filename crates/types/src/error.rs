@@ -5,11 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Decides the exception that a client raises.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorClass {
     Parse,
     Analysis,
@@ -30,17 +31,17 @@ pub enum ErrorClass {
 }
 
 /// A range of bytes in SQL text.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub text: Arc<str>,
     pub start: usize,
     pub end: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Details {
     class: ErrorClass,
     condition: Cow<'static, str>,

@@ -15,7 +15,7 @@ pub use collation::{Collation, Locale};
 pub use data_type::{DataType, DayTimeUnit, Field, Fields, MAX_PRECISION, YearMonthUnit, quote_if_needed};
 pub use error::{Error, ErrorClass, Result, Span};
 pub use json::char_length_in;
-pub use settings::Settings;
+pub use settings::{Settings, bytes_of};
 pub use value::{Literal, Value};
 pub use zone::Zone;
 

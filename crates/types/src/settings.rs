@@ -1,16 +1,22 @@
 //! A session's settings: what the user set, over Spark's defaults.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{DataType, Result, Zone, bail};
 
 const TIME_ZONE: &str = "spark.sql.session.timeZone";
+/// Its default follows ANSI mode.
+const NULL_IN_EMPTY_LIST: &str = "spark.sql.legacy.nullInEmptyListBehavior";
 
 /// The settings that the engine or its clients read, with Spark's defaults.
 const DEFAULTS: &[(&str, &str)] = &[
     ("spark.connect.execute.manager.detachedTimeoutSeconds", "300"),
     ("spark.connect.session.planCompression.defaultAlgorithm", "ZSTD"),
     ("spark.connect.session.planCompression.threshold", "10485760"),
+    ("spark.firesteel.cluster.driverRows", "65536"),
     ("spark.python.sql.dataFrameDebugging.enabled", "false"),
     ("spark.sql.adaptive.enabled", "true"),
     ("spark.sql.ansi.doubleQuotedIdentifiers", "false"),
@@ -42,16 +48,24 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("spark.sql.groupByAliases", "true"),
     ("spark.sql.groupByOrdinal", "true"),
     ("spark.sql.jsonGenerator.ignoreNullFields", "true"),
+    ("spark.sql.legacy.allowParameterlessCount", "false"),
+    ("spark.sql.legacy.allowStarWithSingleTableIdentifierInCount", "false"),
+    ("spark.sql.legacy.allowUntypedScalaUDF", "false"),
     ("spark.sql.legacy.bangEqualsNot", "false"),
     ("spark.sql.legacy.codingErrorAction", "false"),
     ("spark.sql.legacy.consecutiveStringLiterals.enabled", "false"),
+    ("spark.sql.legacy.exponentLiteralAsDecimal.enabled", "false"),
+    ("spark.sql.legacy.followThreeValuedLogicInArrayExists", "true"),
     ("spark.sql.legacy.javaCharsets", "false"),
     ("spark.sql.legacy.negativeIndexInArrayInsert", "false"),
     ("spark.sql.legacy.parser.havingWithoutGroupByAsWhere", "false"),
+    ("spark.sql.legacy.replaceDatabricksSparkAvro.enabled", "true"),
     ("spark.sql.legacy.setopsPrecedence.enabled", "false"),
     ("spark.sql.legacy.sizeOfNull", "true"),
+    ("spark.sql.legacy.statisticalAggregate", "false"),
     ("spark.sql.legacy.timeParserPolicy", "CORRECTED"),
     ("spark.sql.mapKeyDedupPolicy", "EXCEPTION"),
+    ("spark.sql.optimizer.decorrelateExistsSubqueryLegacyIncorrectCountHandling.enabled", "false"),
     ("spark.sql.orderByOrdinal", "true"),
     ("spark.sql.parquet.compression.codec", "snappy"),
     ("spark.sql.parquet.mergeSchema", "false"),
@@ -79,6 +93,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("spark.sql.storeAssignmentPolicy", "ANSI"),
     ("spark.sql.timestampType", "TIMESTAMP_LTZ"),
     ("spark.sql.transposeMaxValues", "500"),
+    ("spark.sql.variable.substitute", "true"),
     ("spark.sql.warehouse.dir", "spark-warehouse"),
 ];
 
@@ -95,12 +110,13 @@ const DEFAULTS_OF_3_5: &[(&str, &str)] = &[
     ("spark.sql.legacy.bangEqualsNot", "true"),
     ("spark.sql.legacy.codingErrorAction", "true"),
     ("spark.sql.legacy.javaCharsets", "true"),
+    ("spark.sql.legacy.timeParserPolicy", "EXCEPTION"),
     ("spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled", "true"),
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
-    explicit: BTreeMap<String, String>,
+    explicit: Arc<BTreeMap<String, String>>,
     pub ansi: bool,
     pub case_sensitive: bool,
     pub zone: Zone,
@@ -108,13 +124,25 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { explicit: BTreeMap::new(), ansi: true, case_sensitive: false, zone: machine_zone() }
+        Self { explicit: Arc::default(), ansi: true, case_sensitive: false, zone: machine_zone() }
     }
 }
 
 fn machine_zone() -> Zone {
     let name = std::env::var("TZ").ok().or_else(|| iana_time_zone::get_timezone().ok());
     name.and_then(|name| Zone::parse(&name).ok()).unwrap_or_else(Zone::utc)
+}
+
+/// A size as the JVM's flags give it. A bare number has the unit `bare`.
+pub fn bytes_of(size: &str, bare: &str) -> Result<u64> {
+    let lower = size.trim().to_ascii_lowercase();
+    let (number, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
+    let unit = if unit.is_empty() { bare } else { unit };
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit.strip_suffix('b').unwrap_or(unit));
+    match power.zip(number.parse::<u64>().ok()).and_then(|(power, number)| number.checked_mul(1 << (10 * power))) {
+        Some(bytes) => Ok(bytes),
+        None => bail!(IllegalArgument, "INVALID_CONF_VALUE.TYPE_MISMATCH", "`{size}` is not a size such as 512m or 4g."),
+    }
 }
 
 fn default_of(key: &str) -> Option<&'static str> {
@@ -132,7 +160,7 @@ impl Settings {
 
     /// Whether the engine or its clients read this setting.
     pub fn is_known(key: &str) -> bool {
-        key == TIME_ZONE || default_of(key).is_some()
+        [TIME_ZONE, NULL_IN_EMPTY_LIST].contains(&key) || default_of(key).is_some()
     }
 
     fn default_for(&self, key: &str) -> Option<&'static str> {
@@ -151,6 +179,11 @@ impl Settings {
 
     pub fn number(&self, key: &str) -> Option<i64> {
         self.get(key)?.trim().parse().ok()
+    }
+
+    /// A size such as `512m`, where a bare number is in bytes. Below 0 it stands for none.
+    pub fn bytes(&self, key: &str) -> Result<Option<u64>> {
+        self.get(key).filter(|size| !size.trim().starts_with('-')).map(|size| bytes_of(size, "")).transpose()
     }
 
     pub fn explicit(&self) -> &BTreeMap<String, String> {
@@ -190,13 +223,13 @@ impl Settings {
                 Err(cause) => bail!(IllegalArgument, "INVALID_CONF_VALUE.TIME_ZONE", "{}", cause.message()),
             }
         }
-        self.explicit.insert(key.into(), value.into());
+        Arc::make_mut(&mut self.explicit).insert(key.into(), value.into());
         self.refresh();
         Ok(())
     }
 
     pub fn unset(&mut self, key: &str) {
-        self.explicit.remove(key);
+        Arc::make_mut(&mut self.explicit).remove(key);
         if key == TIME_ZONE {
             self.zone = machine_zone();
         }
@@ -206,6 +239,16 @@ impl Settings {
     fn refresh(&mut self) {
         self.ansi = self.flag("spark.sql.ansi.enabled");
         self.case_sensitive = self.flag("spark.sql.caseSensitive");
+    }
+
+    /// Whether queries run on executors.
+    pub fn is_cluster(&self) -> bool {
+        self.get("spark.master").is_some_and(|master| !master.starts_with("local") || master.starts_with("local-cluster"))
+    }
+
+    /// Whether `NULL IN` a subquery with no rows is null, and not false.
+    pub fn null_in_nothing_is_null(&self) -> bool {
+        if self.explicit.contains_key(NULL_IN_EMPTY_LIST) { self.flag(NULL_IN_EMPTY_LIST) } else { !self.ansi }
     }
 
     /// What plain `TIMESTAMP` means.

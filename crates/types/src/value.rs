@@ -4,12 +4,14 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::DataType;
 
 /// A value in its stored form. What it means is told by a [`DataType`] kept beside it.
 ///
 /// Equality and order are Spark's: nulls first, NaN equal to itself and last, -0.0 equal to 0.0.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum Value {
     #[default]
     Null,
@@ -30,7 +32,7 @@ pub enum Value {
     Struct(Vec<Value>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Literal {
     pub value: Value,
     pub data_type: DataType,

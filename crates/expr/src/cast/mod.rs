@@ -9,15 +9,17 @@ mod rules;
 mod store;
 
 use firesteel_types::{DataType, Literal, Result, Settings, Value, Zone, error};
+use serde::{Deserialize, Serialize};
 
 pub use convert::Caster;
 pub(crate) use rules::may_give_null;
 pub use rules::{can_cast, can_up_cast};
 pub use store::store_cast;
 
+use crate::recipe::{Step, record};
 use crate::{Expr, Kernel, calendar};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum CastMode {
     Legacy,
     Ansi,
@@ -31,6 +33,10 @@ impl CastMode {
 }
 
 pub fn cast(expr: Expr, to: &DataType, mode: CastMode, settings: &Settings) -> Result<Expr> {
+    record(Step::Cast(expr.clone(), to.clone(), mode), settings, || bind_cast(expr, to, mode, settings))
+}
+
+fn bind_cast(expr: Expr, to: &DataType, mode: CastMode, settings: &Settings) -> Result<Expr> {
     if expr.data_type().has_collation() || to.has_collation() {
         let plain = |data_type: &DataType| data_type.with_strings(&DataType::String);
         let result = cast(expr.relabel(plain(expr.data_type()), expr.nullable()), &plain(to), mode, settings)?;

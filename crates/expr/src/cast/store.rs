@@ -9,9 +9,14 @@ use firesteel_types::{DataType, Result, Settings, bail};
 use super::rules::{can_store, is_relabel};
 use super::{CastMode, Caster, can_up_cast, cast};
 use crate::kernel::{Lists, collect, field_of};
+use crate::recipe::{Step, record};
 use crate::{Expr, Kernel, Vector};
 
 pub fn store_cast(expr: Expr, to: &DataType, column: &str, settings: &Settings) -> Result<Expr> {
+    record(Step::Store(expr.clone(), to.clone(), column.into()), settings, || bind_store(expr, to, column, settings))
+}
+
+fn bind_store(expr: Expr, to: &DataType, column: &str, settings: &Settings) -> Result<Expr> {
     if expr.data_type().has_collation() || to.has_collation() {
         let plain = |data_type: &DataType| data_type.with_strings(&DataType::String);
         let stored = store_cast(expr.relabel(plain(expr.data_type()), expr.nullable()), &plain(to), column, settings)?;
