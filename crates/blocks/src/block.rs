@@ -9,7 +9,8 @@ use firesteel_operators::{Runtime, Segment, SpillFile, Stored};
 use firesteel_types::Result;
 use parking_lot::Mutex;
 
-use crate::encode::{Summary, bytes_of, encode};
+use crate::encode::{bytes_of, encode};
+use crate::summary::{ColumnSummary, Summary};
 
 #[derive(Clone)]
 enum Part {
@@ -59,7 +60,7 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
-    pub fn of(batch: &RecordBatch) -> Result<(Self, Vec<Summary>)> {
+    pub fn of(batch: &RecordBatch) -> Result<(Self, Vec<ColumnSummary>)> {
         let (columns, summaries): (Vec<Stored>, _) = batch.columns().iter().map(encode).collect::<Result<_>>()?;
         let bytes = Some(columns.iter().map(bytes_of).sum());
         let kept = |column: Stored| {
@@ -134,8 +135,7 @@ impl Family {
 }
 
 pub(crate) struct Block {
-    pub rows: usize,
-    pub summaries: Vec<Summary>,
+    pub summary: Summary,
     pub family: Arc<Family>,
     pub last_used: AtomicU64,
     /// Nothing once it has been dropped.
@@ -143,9 +143,9 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    pub fn new(rows: usize, contents: Option<Contents>, summaries: Vec<Summary>, family: &Arc<Family>) -> Self {
+    pub fn new(contents: Option<Contents>, summary: Summary, family: &Arc<Family>) -> Self {
         family.in_memory.fetch_add(contents.as_ref().and_then(|contents| contents.bytes).unwrap_or(0), Relaxed);
-        Self { rows, summaries, family: family.clone(), last_used: AtomicU64::new(0), contents: Mutex::new(contents) }
+        Self { summary, family: family.clone(), last_used: AtomicU64::new(0), contents: Mutex::new(contents) }
     }
 
     pub fn contents(&self) -> Option<Contents> {

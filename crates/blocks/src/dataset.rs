@@ -1,40 +1,45 @@
 //! A cached plan as a source. Its blocks are freed when the last plan that scans it is dropped, or on request.
 
+use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, UInt32Array};
 use firesteel_expr::ColumnId;
-use firesteel_logical::{ColumnStatistics, Logical, Source, Statistics};
-use firesteel_operators::{Arrangement, Bounds, Reader, Runtime, Scannable, SpillFile, Splits, Table};
-use firesteel_types::{Field, Result, descend};
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use firesteel_logical::{Logical, Source, Statistics};
+use firesteel_operators::{Arrangement, Bounds, Readers, Runtime, Scannable, Splits, Table};
+use firesteel_types::{Error, Field, Result, descend, error};
+use futures::{FutureExt, StreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use crate::block::Block;
-use crate::fill::Generation;
-use crate::{BlockStore, StorageLevel};
+use crate::generation::{Generation, Lineage};
+use crate::{BlockStore, StorageLevel, Summary};
 
 const SAMPLE_ROWS: usize = 4096;
 const SAMPLED_BLOCKS: usize = 64;
 
+/// A dataset's partitions on a cluster's executors.
+pub trait Elsewhere: Any + Send + Sync {
+    /// Nothing until every partition has been computed.
+    fn summary(&self) -> Option<Summary>;
+}
+
+/// Nothing for a dataset that this process keeps.
+type Placed = Option<Arc<dyn Elsewhere>>;
+
 pub struct Dataset {
     identity: u64,
-    fields: Vec<Field>,
-    level: StorageLevel,
-    lineage: Arc<Mutex<Option<Logical>>>,
-    cuts_lineage: bool,
-    /// Where blocks go on disk, if not to a spill file.
-    file: Option<Arc<SpillFile>>,
-    store: Arc<BlockStore>,
+    lineage: Arc<Lineage>,
     generation: Mutex<Option<Arc<Generation>>>,
+    elsewhere: Mutex<Arc<OnceCell<Placed>>>,
     statistics: OnceLock<Statistics>,
     samples: Vec<OnceLock<ArrayRef>>,
 }
 
-/// Where a dataset's blocks are.
+/// Where a dataset's blocks are, of those in this process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub memory_bytes: usize,
@@ -42,68 +47,75 @@ pub struct Usage {
     pub blocks_on_disk: usize,
 }
 
+pub fn lost_checkpoint() -> Error {
+    error!(
+        Execution,
+        "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND",
+        "A block of a local checkpoint is lost, and there is no lineage to compute it from. \
+         Use `checkpoint`, whose rows outlive any executor."
+    )
+}
+
 impl BlockStore {
     /// Caches an optimized plan, whose columns are `fields`. Nothing is computed yet.
     pub fn persist(self: &Arc<Self>, plan: Logical, fields: Vec<Field>, level: StorageLevel) -> Arc<Dataset> {
-        self.dataset(plan, fields, level, false, None)
+        Dataset::new(Lineage { plan: Some(plan).into(), is_checkpoint: false, fields, level, store: self.clone() })
     }
 
-    /// Like [`BlockStore::persist`], but the plan is forgotten once it has run. With a file, all rows go there.
-    pub fn checkpoint(
-        self: &Arc<Self>,
-        plan: Logical,
-        fields: Vec<Field>,
-        file: Option<Arc<SpillFile>>,
-    ) -> Arc<Dataset> {
-        let level = StorageLevel { use_memory: file.is_none(), ..StorageLevel::default() };
-        self.dataset(plan, fields, level, true, file)
-    }
-
-    fn dataset(
-        self: &Arc<Self>,
-        plan: Logical,
-        fields: Vec<Field>,
-        level: StorageLevel,
-        cuts_lineage: bool,
-        file: Option<Arc<SpillFile>>,
-    ) -> Arc<Dataset> {
-        Arc::new(Dataset {
-            identity: ColumnId::fresh().0,
-            samples: fields.iter().map(|_| OnceLock::new()).collect(),
-            lineage: Arc::new(Mutex::new(Some(plan))),
-            store: self.clone(),
-            generation: Mutex::default(),
-            statistics: OnceLock::new(),
-            fields,
-            level,
-            cuts_lineage,
-            file,
-        })
+    /// Like [`BlockStore::persist`], but the plan is forgotten once it has run, and so no block is ever dropped.
+    pub fn checkpoint(self: &Arc<Self>, plan: Logical, fields: Vec<Field>, level: StorageLevel) -> Arc<Dataset> {
+        let level = StorageLevel { use_disk: true, ..level };
+        Dataset::new(Lineage { plan: Some(plan).into(), is_checkpoint: true, fields, level, store: self.clone() })
     }
 }
 
 impl Dataset {
+    fn new(lineage: Lineage) -> Arc<Self> {
+        Arc::new(Self {
+            identity: ColumnId::fresh().0,
+            samples: lineage.fields.iter().map(|_| OnceLock::new()).collect(),
+            lineage: Arc::new(lineage),
+            generation: Mutex::default(),
+            elsewhere: Mutex::default(),
+            statistics: OnceLock::new(),
+        })
+    }
+
     pub fn source(self: &Arc<Self>) -> Arc<dyn Source> {
         Arc::new(Table(self.clone()))
     }
 
     pub fn level(&self) -> StorageLevel {
-        self.level
+        self.lineage.level
     }
 
-    /// Computes every partition that is not kept.
-    pub async fn fill(&self) -> Result<()> {
-        let (generation, runtime) = (self.generation()?, &self.store.runtime);
-        let read = |partition| {
-            let generation = generation.clone();
-            runtime.spawn(async move { generation.read(partition, &[]).await.map(drop) })
+    pub fn is_checkpoint(&self) -> bool {
+        self.lineage.is_checkpoint
+    }
+
+    /// Where a cluster keeps it. Unless that is settled, `place` is given the lineage and the number of partitions
+    /// that users can observe. It may leave the dataset to this process, and must compute a checkpoint that it takes.
+    pub async fn elsewhere<F>(&self, place: impl FnOnce(Logical, usize) -> F) -> Result<Placed>
+    where
+        F: Future<Output = Result<Placed>>,
+    {
+        let settle = || async {
+            let partitions = self.generation()?.groups.len();
+            let Some(plan) = self.lineage.plan.lock().clone() else { return Ok(None) };
+            let placed = place(plan, partitions).await?;
+            if placed.is_some() && self.is_checkpoint() {
+                *self.lineage.plan.lock() = None;
+            }
+            Ok(placed)
         };
-        futures::stream::iter(0..generation.slots.len()).map(read).buffer_unordered(runtime.cores()).try_collect().await
+        let cell = self.elsewhere.lock().clone();
+        cell.get_or_try_init(settle).await.cloned()
     }
 
     /// Frees the blocks, once running queries are done with them. A later scan computes them again.
     pub fn release(&self) {
         *self.generation.lock() = None;
+        *self.elsewhere.lock() = Arc::default();
     }
 
     pub fn usage(&self) -> Usage {
@@ -124,54 +136,40 @@ impl Dataset {
     }
 
     fn blocks(&self) -> Vec<Arc<Block>> {
-        let generation = self.generation.lock().clone();
-        generation
-            .iter()
-            .flat_map(|generation| &generation.slots)
-            .filter_map(|slot| slot.blocks.lock().clone())
-            .collect_vec()
-            .concat()
+        let Some(shelf) = self.generation.lock().as_ref().map(|known| known.shelf.clone()) else { return Vec::new() };
+        (0..shelf.partitions()).filter_map(|partition| shelf.blocks(partition)).collect_vec().concat()
     }
 
     fn generation(&self) -> Result<Arc<Generation>> {
         let mut current = self.generation.lock();
         let generation = match current.take().filter(|generation| !generation.is_lost.load(Relaxed)) {
             Some(generation) => generation,
-            None => {
-                Arc::new(Generation::new(&self.lineage, self.cuts_lineage, self.level, self.file.clone(), &self.store)?)
-            }
+            None => Arc::new(Generation::new(&self.lineage)?),
         };
         Ok(current.insert(generation).clone())
     }
 
+    fn summary(&self) -> Option<Summary> {
+        if let Some(Some(elsewhere)) = self.elsewhere.lock().get() {
+            return elsewhere.summary();
+        }
+        let blocks = self.generation().ok()?.all_blocks()?;
+        Some(Summary::of_all(blocks.iter().map(|block| &block.summary), self.fields().len()))
+    }
+
     fn take_sample(&self, field: usize) -> Option<ArrayRef> {
-        let (blocks, data_type) = (self.generation().ok()?.all_blocks()?, self.fields[field].data_type.to_arrow());
+        let (blocks, data_type) = (self.generation().ok()?.all_blocks()?, self.fields()[field].data_type.to_arrow());
         let blocks = blocks.iter().step_by(blocks.len().div_ceil(SAMPLED_BLOCKS).max(1));
-        let stride = blocks.clone().map(|block| block.rows).sum::<usize>().div_ceil(SAMPLE_ROWS).max(1);
+        let stride = blocks.clone().map(|block| block.summary.rows).sum::<usize>().div_ceil(SAMPLE_ROWS).max(1);
         let part = |block: &Arc<Block>| {
-            let rows = UInt32Array::from_iter_values((0..block.rows as u32).step_by(stride));
-            block
-                .contents()
-                .filter(|contents| contents.bytes.is_some())?
-                .column(field)
-                .ok()?
-                .decode(Some(&rows), &data_type)
-                .ok()
+            let rows = UInt32Array::from_iter_values((0..block.summary.rows as u32).step_by(stride));
+            let contents = block.contents().filter(|contents| contents.bytes.is_some())?;
+            contents.column(field).ok()?.decode(Some(&rows), &data_type).ok()
         };
         let parts: Vec<ArrayRef> = blocks.map(part).collect::<Option<_>>()?;
-        firesteel_functions_aggregate::compact(
-            &arrow::compute::concat(&parts.iter().map(AsRef::as_ref).collect_vec()).ok()?,
-        )
-        .ok()
+        let sample = arrow::compute::concat(&parts.iter().map(AsRef::as_ref).collect_vec()).ok()?;
+        firesteel_functions_aggregate::compact(&sample).ok()
     }
-}
-
-fn bounds_of(blocks: &[Arc<Block>], field: usize) -> Option<Bounds> {
-    let all: Vec<&Bounds> = blocks.iter().map(|block| block.summaries[field].bounds.as_ref()).collect::<Option<_>>()?;
-    Some(Bounds {
-        least: all.iter().map(|bounds| &bounds.least).min()?.clone(),
-        most: all.iter().map(|bounds| &bounds.most).max()?.clone(),
-    })
 }
 
 impl Drop for Dataset {
@@ -188,11 +186,11 @@ impl std::fmt::Debug for Dataset {
 
 impl Source for Dataset {
     fn describe(&self) -> String {
-        if self.cuts_lineage { "checkpoint" } else { "cache (InMemoryRelation)" }.into()
+        if self.is_checkpoint() { "checkpoint" } else { "cache (InMemoryRelation)" }.into()
     }
 
     fn fields(&self) -> &[Field] {
-        &self.fields
+        &self.lineage.fields
     }
 
     fn identity(&self) -> u64 {
@@ -200,25 +198,11 @@ impl Source for Dataset {
     }
 
     fn statistics(&self) -> Statistics {
-        if let Some(known) = self.statistics.get() {
-            return known.clone();
-        }
-        let Ok(generation) = self.generation() else { return Statistics::default() };
-        let Some(blocks) = generation.all_blocks() else {
-            return Statistics { rows: generation.estimated_rows as f64, columns: Vec::new() };
-        };
-        let column = |field: usize| {
-            // Values that repeat this much within each block are likely the same in all.
-            let repeated = |block: &Arc<Block>| {
-                block.summaries[field].distinct.filter(|count| *count * 16 <= block.rows || blocks.len() == 1)
-            };
-            let distinct = blocks.iter().filter_map(repeated).max().map(|count| count as f64);
-            ColumnStatistics { range: bounds_of(&blocks, field).map(|bounds| (bounds.least, bounds.most)), distinct }
-        };
-        let rows = blocks.iter().map(|block| block.rows as f64).sum();
-        self.statistics
-            .get_or_init(|| Statistics { rows, columns: (0..self.fields.len()).map(column).collect() })
-            .clone()
+        let measure = || self.summary().map(|summary| self.statistics.get_or_init(|| summary.statistics()));
+        self.statistics.get().or_else(measure).cloned().unwrap_or_else(|| {
+            let rows = self.generation().map_or(0, |generation| generation.estimated_rows);
+            Statistics { rows: rows as f64, columns: Vec::new() }
+        })
     }
 
     fn sample(&self, field: usize) -> Option<ArrayRef> {
@@ -255,10 +239,10 @@ impl Splits for CachedSplits {
     }
 
     fn bounds(&self, split: usize, field: usize) -> Option<Bounds> {
-        bounds_of(&self.generation.slots[split].blocks.lock().clone()?, field)
+        Summary::bounds_of(self.generation.shelf.blocks(split)?.iter().map(|block| &block.summary), field)
     }
 
-    fn open(self: Arc<Self>, split: usize) -> BoxFuture<'static, Result<Box<dyn Reader>>> {
-        async move { Ok(Box::new(self.generation.clone().read(split, &self.fields).await?) as Box<dyn Reader>) }.boxed()
+    fn open(self: Arc<Self>, split: usize) -> Readers {
+        async move { self.generation.read(split, &self.fields).await }.into_stream().boxed()
     }
 }

@@ -9,12 +9,7 @@ use firesteel_functions_aggregate::{compact, footprint};
 use firesteel_operators::{BATCH_ROWS, Bounds, KeyTable, Stored};
 use firesteel_types::{Result, Value};
 
-/// What is known of a column in one block, wherever the block is.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Summary {
-    pub bounds: Option<Bounds>,
-    pub distinct: Option<usize>,
-}
+use crate::summary::ColumnSummary;
 
 pub(crate) fn bytes_of(column: &Stored) -> usize {
     match column {
@@ -24,7 +19,7 @@ pub(crate) fn bytes_of(column: &Stored) -> usize {
     }
 }
 
-pub(crate) fn encode(column: &ArrayRef) -> Result<(Stored, Summary)> {
+pub(crate) fn encode(column: &ArrayRef) -> Result<(Stored, ColumnSummary)> {
     let plain = |bounds| (Stored::Plain(column.clone()), bounds);
     let (stored, bounds) = match column.data_type() {
         DataType::Utf8View => return strings(column),
@@ -35,7 +30,7 @@ pub(crate) fn encode(column: &ArrayRef) -> Result<(Stored, Summary)> {
         DataType::Timestamp(..) => plain(bounds_of(column.as_primitive::<TimestampMicrosecondType>())),
         _ => (Stored::Plain(compact(column)?), None),
     };
-    Ok((stored, Summary { bounds, distinct: None }))
+    Ok((stored, ColumnSummary { bounds, distinct: None }))
 }
 
 fn bounds_of<T: ArrowNumericType<Native: Into<i64>>>(values: &PrimitiveArray<T>) -> Option<Bounds> {
@@ -72,7 +67,7 @@ fn unrepeated(column: &ArrayRef) -> Result<Stored> {
     })
 }
 
-fn strings(column: &ArrayRef) -> Result<(Stored, Summary)> {
+fn strings(column: &ArrayRef) -> Result<(Stored, ColumnSummary)> {
     let (mut table, mut codes, mut ids) =
         (KeyTable::new([column.data_type()])?, Vec::with_capacity(column.len()), Vec::new());
     for start in (0..column.len()).step_by(BATCH_ROWS) {
@@ -80,7 +75,7 @@ fn strings(column: &ArrayRef) -> Result<(Stored, Summary)> {
         table.intern(&[column.slice(start, rows)], rows, &mut ids)?;
         codes.extend_from_slice(&ids);
         if table.count() > (column.len() / 2).min(codes.len() / 10 * 9) {
-            return Ok((unrepeated(column)?, Summary::default()));
+            return Ok((unrepeated(column)?, ColumnSummary::default()));
         }
     }
     let (count, entries) = (table.count(), table.finish()?.swap_remove(0));
@@ -98,5 +93,5 @@ fn strings(column: &ArrayRef) -> Result<(Stored, Summary)> {
         0x101..=0x1_0000 => Arc::new(UInt16Array::new(codes.iter().map(|code| *code as u16).collect(), nulls)),
         _ => Arc::new(UInt32Array::new(codes.into(), nulls)),
     };
-    Ok((Stored::Coded { codes, dictionary }, Summary { bounds, distinct: Some(count) }))
+    Ok((Stored::Coded { codes, dictionary }, ColumnSummary { bounds, distinct: Some(count) }))
 }

@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use firesteel_types::{Error, bail};
 
-/// Spark's five flags. All memory here is off any heap, and one machine keeps one replica.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Spark's five flags. All memory here is off any heap, and an engine with no cluster keeps one replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct StorageLevel {
     pub use_disk: bool,
     pub use_memory: bool,

@@ -6,15 +6,21 @@
 
 mod block;
 mod dataset;
+mod durable;
 mod encode;
-mod fill;
+mod generation;
 mod level;
 mod reader;
+mod shelf;
 mod store;
+mod summary;
 
-pub use dataset::{Dataset, Usage};
+pub use dataset::{Dataset, Elsewhere, Usage, lost_checkpoint};
+pub use durable::Checkpoint;
 pub use level::StorageLevel;
+pub use shelf::Shelf;
 pub use store::BlockStore;
+pub use summary::Summary;
 
 #[cfg(test)]
 mod tests;

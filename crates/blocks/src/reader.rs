@@ -17,7 +17,7 @@ pub(crate) struct BlockReader {
 
 impl BlockReader {
     /// Fails if a wanted column is damaged, so that the partition can be computed again before any row is given.
-    pub fn checked(blocks: Vec<Contents>, fields: &[usize]) -> Result<Self> {
+    pub fn checked(blocks: Vec<Contents>, fields: &[usize]) -> Result<Box<dyn Reader>> {
         let mut loaded = vec![None; fields.iter().max().map_or(0, |last| last + 1)];
         for (index, block) in blocks.iter().enumerate().filter(|(_, block)| block.bytes.is_none()) {
             for field in fields {
@@ -27,7 +27,7 @@ impl BlockReader {
                 }
             }
         }
-        Ok(Self { blocks: blocks.into(), loaded, batch: 0..0 })
+        Ok(Box::new(Self { blocks: blocks.into(), loaded, batch: 0..0 }))
     }
 }
 

@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use firesteel_operators::{Evictor, Runtime, SpillFile};
+use firesteel_operators::{Evictor, Runtime};
 use parking_lot::Mutex;
 
 use crate::block::{Block, Family};
@@ -29,10 +29,10 @@ impl BlockStore {
         store
     }
 
-    pub(crate) fn family(&self, spills: bool, file: Option<Arc<SpillFile>>) -> Arc<Family> {
+    pub(crate) fn family(&self, spills: bool) -> Arc<Family> {
         Arc::new(Family {
             spills,
-            file: Mutex::new(file),
+            file: Mutex::default(),
             in_memory: self.in_memory.clone(),
             runtime: self.runtime.clone(),
         })

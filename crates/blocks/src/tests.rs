@@ -98,10 +98,10 @@ fn a_dataset_that_does_not_fit_is_read_whole_and_freed_when_dropped() {
     let (store, computed) = (store(1 << 30), Arc::default());
     let plan = labelled(&computed);
     let whole = store.persist(plan.clone(), fields_of(&plan), StorageLevel::default());
-    block_on(whole.fill()).unwrap();
+    rows(&scan(&whole), &store);
     let store = self::store(whole.usage().memory_bytes);
     let dataset = store.persist(plan.clone(), fields_of(&plan), "MEMORY_ONLY".parse().unwrap());
-    block_on(dataset.fill()).unwrap();
+    rows(&scan(&dataset), &store);
     let usage = dataset.usage();
     assert!(usage.memory_bytes <= whole.usage().memory_bytes && usage.blocks_on_disk == 0);
     assert_eq!(rows(&scan(&dataset), &store), rows(&plan, &store));

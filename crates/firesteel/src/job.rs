@@ -1,23 +1,56 @@
-//! What all work runs under, so that it can be cancelled.
+//! What all work runs under, so that it can be cancelled and gets its share of the cores.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use firesteel_operators::Observation;
+use firesteel_expr::ColumnId;
+use firesteel_operators::{JobContext, Observation};
 use firesteel_types::{Error, Result, error, internal};
 use futures::future::{Either, select};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
+use crate::session::State;
+
 /// Clones are handles to the same job.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone)]
 pub struct Job {
+    /// Older jobs have lower numbers.
+    number: u64,
+    pool: Option<Arc<str>>,
+    /// The session that it last ran in.
+    pub(crate) session: Weak<RwLock<State>>,
     cancellation: CancellationToken,
     observations: Arc<Mutex<Vec<Observation>>>,
 }
 
+impl Default for Job {
+    fn default() -> Self {
+        let (cancellation, observations) = Default::default();
+        Self { number: ColumnId::fresh().0, pool: None, session: Weak::new(), cancellation, observations }
+    }
+}
+
 impl Job {
+    /// The same job, with its work in the named pool of `fairscheduler.xml`.
+    #[must_use]
+    pub fn in_pool(self, pool: Option<&str>) -> Self {
+        Self { pool: pool.map(Into::into), ..self }
+    }
+
+    /// A new job in the same pool, for work that outlives this one.
+    pub(crate) fn successor(&self) -> Self {
+        Self::default().in_pool(self.pool.as_deref())
+    }
+
+    fn context(&self) -> Arc<JobContext> {
+        let Some(session) = self.session.upgrade() else { return Arc::default() };
+        let (id, State { settings, pools, reports, .. }) = (Arc::as_ptr(&session).addr() as u64, &*session.read());
+        let share = pools.share_of(settings, self.pool.as_deref(), id, self.number);
+        Arc::new(JobContext { share, settings: Some(settings.clone()), reports: reports.clone(), attempt: 0 })
+    }
+
     /// Makes the job's calls, now and later, fail with `OPERATION_CANCELED`.
     pub fn cancel(&self) {
         self.cancellation.cancel();
@@ -42,7 +75,8 @@ impl Job {
 
     /// Blocks on work. Cancelling drops it, which stops it.
     pub(crate) fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        contain_panic(|| match futures::executor::block_on(select(pin!(self.cancellation.cancelled()), pin!(work))) {
+        let (cancelling, work) = (pin!(self.cancellation.cancelled()), pin!(work));
+        contain_panic(|| match self.context().enter(|| futures::executor::block_on(select(cancelling, work))) {
             Either::Left(_) => Err(cancelled()),
             Either::Right((outcome, _)) => outcome,
         })

@@ -9,6 +9,19 @@ use crate::physical::Physical;
 pub struct Arrangement {
     clustered: Vec<usize>,
     sorted: Vec<Order>,
+    buckets: Vec<usize>,
+}
+
+impl Arrangement {
+    /// Each partition that users can observe holds the rows whose Spark hash of these fields, modulo the number of
+    /// such partitions, is its own number.
+    pub fn bucketed(fields: Vec<usize>) -> Self {
+        Self { buckets: fields, ..Self::default() }
+    }
+
+    pub fn bucket_fields(&self) -> &[usize] {
+        &self.buckets
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +40,7 @@ impl Physical {
         Arrangement {
             clustered: self.clustered.iter().map(place).collect::<Option<_>>().unwrap_or_default(),
             sorted: self.sorted.iter().map_while(order).collect(),
+            buckets: Vec::new(),
         }
     }
 

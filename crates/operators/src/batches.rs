@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{TakeOptions, concat_batches};
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -14,13 +14,14 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
 pub const BATCH_ROWS: usize = 8192;
+const COALESCED_BYTES: usize = 4 << 20;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
-pub(crate) type Output = TryEmitter<RecordBatch, Error>;
+pub type Output = TryEmitter<RecordBatch, Error>;
 
 /// The batches that `body` emits.
-pub(crate) fn produce<F: Future<Output = Result<()>> + Send + 'static>(
+pub fn produce<F: Future<Output = Result<()>> + Send + 'static>(
     body: impl FnOnce(Output) -> F + Send + 'static,
 ) -> Batches {
     async_try_stream(body).boxed()
@@ -49,15 +50,18 @@ pub(crate) async fn emit_sliced(out: &mut Output, batch: RecordBatch) {
 /// ones, so that the reader still gets its turn.
 pub fn coalesce(mut input: Batches, least_rows: usize) -> Batches {
     produce(move |mut out| async move {
-        let (mut held, mut rows) = (Vec::new(), 0);
+        let (mut held, mut rows, mut bytes) = (Vec::new(), 0, 0);
         while let Some(batch) = input.try_next().await? {
             rows += batch.num_rows();
-            let empty = (rows < least_rows).then(|| batch.slice(0, 0));
+            // A binary value, such as a chunk of an RDD, may be as large as a whole batch of others.
+            let binaries = batch.columns().iter().filter_map(|column| column.as_binary_view_opt());
+            bytes += binaries.map(|binaries| binaries.total_buffer_bytes_used()).sum::<usize>();
+            let empty = (rows < least_rows && bytes < COALESCED_BYTES).then(|| batch.slice(0, 0));
             held.extend((batch.num_rows() > 0).then_some(batch));
             if let Some(empty) = empty {
                 out.emit(empty).await;
             } else if let Some(joined) = concatenate(std::mem::take(&mut held))? {
-                rows = 0;
+                (rows, bytes) = (0, 0);
                 out.emit(joined).await;
             }
         }

@@ -8,11 +8,15 @@ use std::task::{Context, Poll};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion_physical_plan::displayable;
+use firesteel_expr::{Column, ColumnId};
 use firesteel_logical::Logical;
-use firesteel_types::{Literal, Result};
-use futures::{Stream, StreamExt};
+use firesteel_types::arrow::value_at;
+use firesteel_types::{Literal, Result, internal};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use crate::batches::produce;
+use crate::leaves::Feed;
 use crate::lower::Lowering;
 use crate::physical::Physical;
 use crate::runtime::panic_error;
@@ -26,6 +30,15 @@ pub struct Observation {
     pub metrics: Vec<(Arc<str>, Literal)>,
 }
 
+impl Observation {
+    /// Takes the metrics from the one row of an aggregate with these columns.
+    pub fn measure(&mut self, names: &[Arc<str>], columns: &[Column], row: &RecordBatch) {
+        let values = row.columns().iter().zip(columns);
+        let values = values.map(|(array, column)| Literal::new(value_at(array, 0), column.data_type.clone()));
+        self.metrics = names.iter().cloned().zip(values).collect();
+    }
+}
+
 /// Fills while the plan runs.
 #[derive(Clone, Debug, Default)]
 pub struct Observations(Arc<Mutex<Vec<Observation>>>);
@@ -35,7 +48,7 @@ impl Observations {
         std::mem::take(&mut self.0.lock())
     }
 
-    pub(crate) fn report(&self, observation: Observation) {
+    pub fn report(&self, observation: Observation) {
         self.0.lock().push(observation);
     }
 }
@@ -71,16 +84,79 @@ pub struct Prepared {
     pub observations: Observations,
 }
 
+/// A cluster, as far as the runtime needs to know it.
+pub trait Distributor: Send + Sync {
+    fn parallelism(&self) -> usize;
+
+    /// The plan's rows in order. No work starts before the first poll.
+    fn execute(self: Arc<Self>, plan: &Logical, observations: &Observations) -> Batches;
+}
+
+/// The condition of a query that may succeed if it starts again, since what it read was lost and came back changed.
+pub const INPUT_CHANGED: &str = "INPUT_LOST_AND_CHANGED";
+const MOST_STARTS: usize = 4;
+
 impl Runtime {
-    /// Runs an optimized plan. No work starts before the first poll.
+    /// Runs an optimized plan, on the cluster if there is one. No work starts before the first poll.
     pub fn execute(self: &Arc<Self>, plan: &Logical) -> Result<Execution> {
-        let Prepared { physical, observations } = self.prepare(plan, Partitions::Any)?;
-        let input = &physical.input;
-        // A tiny plan takes less time than waking another thread would.
-        let batches = if physical.is_tiny() { input.run_all() } else { input.run_ahead(0..input.partitions()) };
-        let caught = AssertUnwindSafe(batches).catch_unwind();
+        let (runtime, plan, observations) = (self.clone(), plan.clone(), Observations::default());
+        let reported = observations.clone();
+        let start = move || match runtime.distributor() {
+            Some(cluster) => Ok(cluster.execute(&plan, &reported)),
+            None => runtime.execute_here(&plan, &reported),
+        };
+        let (mut batches, reported) = (start()?, observations.clone());
+        let restarting = produce(move |mut out| async move {
+            let mut starts_left = MOST_STARTS - 1;
+            loop {
+                match batches.try_next().await {
+                    Err(cause) if cause.condition() == INPUT_CHANGED && starts_left > 0 => {
+                        reported.take();
+                        (batches, starts_left) = (start()?, starts_left - 1);
+                    }
+                    next => {
+                        let Some(batch) = next? else { return Ok(()) };
+                        starts_left = 0;
+                        out.emit(batch).await;
+                    }
+                }
+            }
+        });
+        let caught = AssertUnwindSafe(restarting).catch_unwind();
         let batches = caught.map(|outcome| outcome.unwrap_or_else(|panic| Err(panic_error(panic)))).boxed();
         Ok(Execution { batches, observations })
+    }
+
+    pub fn execute_here(self: &Arc<Self>, plan: &Logical, observations: &Observations) -> Result<Batches> {
+        let physical = Lowering::new(self, observations).whole(plan, false)?;
+        let input = &physical.input;
+        // A tiny plan takes less time than waking another thread would.
+        Ok(if physical.is_tiny() { input.run_all() } else { input.run_ahead(0..input.partitions()) })
+    }
+
+    /// Runs a plan on one core, with each of its `Previous` nodes standing for about `rows` rows of a stream.
+    pub fn execute_over(
+        self: &Arc<Self>,
+        plan: &Logical,
+        inputs: Vec<(ColumnId, Batches)>,
+        rows: usize,
+    ) -> Result<Batches> {
+        let mut lowering = Lowering::new(self, &Observations::default());
+        for (id, batches) in inputs {
+            let (batches, twice) = (Mutex::new(Some(batches)), || Err(internal!("A stream was read twice.")));
+            let open = move || batches.lock().take().unwrap_or_else(|| stream::iter([twice()]).boxed());
+            lowering.previous.insert(id, Feed { rows, open: Arc::new(open) });
+        }
+        let input = lowering.whole(plan, false)?.input;
+        Ok(input.run_each(0..input.partitions()))
+    }
+
+    /// For a plan whose partitions need nothing of each other, and whose scans are already pruned.
+    /// They are those that users can observe, and each may be run any number of times.
+    pub fn prepare_fragment(self: &Arc<Self>, plan: &Logical) -> Result<Prepared> {
+        let mut lowering = Lowering::new(self, &Observations::default());
+        lowering.is_fragment = true;
+        Ok(Prepared { physical: lowering.whole(plan, true)?.observed(), observations: lowering.observations })
     }
 
     pub fn prepare(self: &Arc<Self>, plan: &Logical, partitions: Partitions) -> Result<Prepared> {

@@ -11,7 +11,7 @@ fn is_file_name(expr: &Expr) -> bool {
 }
 
 /// The same plan, with a column in place of the calls in its top node. Nothing if there are none.
-pub(crate) fn resolve_file_names(plan: &Logical) -> Result<Option<Logical>> {
+pub fn resolve_file_names(plan: &Logical) -> Result<Option<Logical>> {
     let calls = |expr: &Expr| expr.is_volatile() && expr.contains(&mut is_file_name);
     match plan.node() {
         Node::Project(outputs) if outputs.iter().any(|named| calls(&named.expr)) => {}
@@ -21,6 +21,16 @@ pub(crate) fn resolve_file_names(plan: &Logical) -> Result<Option<Logical>> {
     let name = Column::fresh(DataType::String, false);
     let node = plan.node().map_exprs(&mut |expr| expr.replace(&mut |part| is_file_name(part).then(|| name.expr())));
     Ok(Some(with_file_name(&plan.inputs()[0], &name)?.under(node)))
+}
+
+fn with_last_column(summary: &Logical, column: &Column) -> Logical {
+    match summary.node() {
+        Node::Previous { id, columns } => {
+            let wider = Node::Previous { id: *id, columns: [columns, std::slice::from_ref(column)].concat() };
+            Logical::new(wider, Vec::new()).select(columns)
+        }
+        _ => summary.with_inputs(summary.inputs().iter().map(|input| with_last_column(input, column)).collect()),
+    }
 }
 
 /// As in Spark, the name is empty for rows that no longer come straight from a file.
@@ -51,9 +61,15 @@ fn with_file_name(plan: &Logical, name: &Column) -> Result<Logical> {
                 plan.inputs().iter().map(branch).collect::<Result<_>>()?,
             )
         }
-        Node::Join(_) | Node::Shared { .. } | Node::Observe { .. } => {
+        Node::Observe { .. } => {
+            // Its summary takes the rows by position, and so must have a place for the name too.
+            let (summary, own) = (&plan.inputs()[1], Column::fresh(DataType::String, false));
+            let rows = below(&plan.inputs()[0], name)?.select(&[plan.columns(), std::slice::from_ref(name)].concat());
+            plan.with_inputs(vec![rows, with_last_column(summary, &own)])
+        }
+        Node::Join(_) | Node::Shared { .. } => {
             return Err(unsupported!(
-                "`input_file_name` after a join, a shared subquery or `observe`: call it right after the read"
+                "`input_file_name` after a join or a shared subquery: call it right after the read"
             ));
         }
         _ => plan.clone().extend(vec![Named { id: name.id, expr: Expr::literal("") }]),

@@ -37,7 +37,7 @@ fn share_of(rows: i128, partition: usize, parts: usize) -> std::ops::Range<i128>
 impl Lowering {
     pub fn values(&self, batch: &RecordBatch, columns: &[Column], observed: bool) -> Physical {
         let (batch, rows) = (batch.clone(), batch.num_rows());
-        let parts = if observed || rows > BATCH_ROWS { rows.clamp(1, self.runtime.cores()) } else { 1 };
+        let parts = if observed || rows > BATCH_ROWS { rows.clamp(1, self.runtime.parallelism()) } else { 1 };
         let run = move |partition| {
             let share = share_of(rows as i128, partition, parts);
             stream::iter(slices(batch.slice(share.start as usize, (share.end - share.start) as usize)).map(Ok)).boxed()
@@ -48,7 +48,8 @@ impl Lowering {
     pub fn range(&self, start: i64, end: i64, step: i64, partitions: Option<usize>, column: &Column) -> Physical {
         let (span, stride) =
             ((i128::from(end) - i128::from(start)) * i128::from(step.signum()), i128::from(step).abs().max(1));
-        let (rows, parts) = ((span.max(0) + stride - 1) / stride, partitions.unwrap_or(self.runtime.cores()).max(1));
+        let (rows, parts) =
+            ((span.max(0) + stride - 1) / stride, partitions.unwrap_or(self.runtime.parallelism()).max(1));
         let count = usize::try_from(rows).unwrap_or(usize::MAX);
         let pieces = (count / parts / PARTITION_ROWS).clamp(1, MOST_PIECES);
         let schema = schema_for(std::slice::from_ref(column));
@@ -71,14 +72,21 @@ impl Lowering {
         )
     }
 
-    pub fn spooled(&self, spool: Spool, columns: &[Column]) -> Physical {
-        let rows = spool.rows;
-        Physical::leaf(
-            Leaf("Previous", move |_| spool.clone().stream()),
-            columns.to_vec(),
-            vec![1],
-            rows,
-            &self.runtime,
-        )
+    pub fn fed(&self, feed: Feed, columns: &[Column]) -> Physical {
+        let Feed { rows, open } = feed;
+        Physical::leaf(Leaf("Previous", move |_| open()), columns.to_vec(), vec![1], rows, &self.runtime)
+    }
+}
+
+/// The rows that a `Previous` node stands for.
+#[derive(Clone)]
+pub(crate) struct Feed {
+    pub rows: usize,
+    pub open: Arc<dyn Fn() -> Batches + Send + Sync>,
+}
+
+impl From<Spool> for Feed {
+    fn from(spool: Spool) -> Self {
+        Self { rows: spool.rows, open: Arc::new(move || spool.clone().stream()) }
     }
 }

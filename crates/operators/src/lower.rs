@@ -12,8 +12,8 @@ use foldhash::HashMap;
 
 use crate::file_names::resolve_file_names;
 use crate::join::KeyFilter;
+use crate::leaves::Feed;
 use crate::physical::Physical;
-use crate::spool::Spool;
 use crate::{Observations, Runtime};
 
 #[derive(Clone, Default)]
@@ -65,7 +65,9 @@ pub(crate) struct Lowering {
     pub runtime: Arc<Runtime>,
     pub observations: Observations,
     /// The rows that each [`Node::Previous`] stands for.
-    pub previous: HashMap<ColumnId, Spool>,
+    pub previous: HashMap<ColumnId, Feed>,
+    /// Whether several processes each run some of the plan's partitions, and so must all cut it alike.
+    pub is_fragment: bool,
     shared: HashMap<ColumnId, Physical>,
 }
 
@@ -76,7 +78,7 @@ pub(crate) fn key_exprs(keys: &[SortKey]) -> impl Iterator<Item = &Expr> {
 impl Lowering {
     pub fn new(runtime: &Arc<Runtime>, observations: &Observations) -> Self {
         let (runtime, observations) = (runtime.clone(), observations.clone());
-        Self { runtime, observations, previous: HashMap::default(), shared: HashMap::default() }
+        Self { runtime, observations, previous: HashMap::default(), is_fragment: false, shared: HashMap::default() }
     }
 
     /// For plans that are lowered while this one runs.
@@ -167,6 +169,7 @@ impl Lowering {
             Node::Repartition { scheme: Scheme::Coalesce, count } => {
                 self.lower(input, demand)?.coalesce(count.unwrap_or(1))
             }
+            Node::Repartition { scheme: Scheme::Broadcast, .. } => self.lower(input, demand)?,
             Node::Repartition { scheme: Scheme::RoundRobin, .. } if !demand.observed => self.lower(input, demand)?,
             Node::Repartition { scheme, count } => {
                 let below = Demand { observed: *scheme == Scheme::RoundRobin, ..demand.unfiltered() };
@@ -188,11 +191,12 @@ impl Lowering {
                 self.input_for(input, below, args)?.call(routine, args, column, &demand.needed)
             }
             Node::MapPartitions { routine, columns } => {
-                self.whole(input, true)?.observed().map_partitions(routine, columns)
+                let inputs = plan.inputs().iter().map(|input| Ok(self.whole(input, true)?.observed()));
+                Physical::map_partitions(inputs.collect::<Result<_>>()?, routine, columns)?
             }
             Node::Previous { id, columns } => {
                 let rows = self.previous.get(id).ok_or_else(|| internal!("Nothing feeds the rows of {id}."))?;
-                self.spooled(rows.clone(), columns)
+                self.fed(rows.clone(), columns)
             }
             Node::Shared { id, columns } => {
                 let shared = match self.shared.get(id) {

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use firesteel_expr::{Column, ColumnId};
 use firesteel_logical::Logical;
-use firesteel_types::arrow::value_at;
-use firesteel_types::{Literal, Result, bail};
+use firesteel_types::{Result, bail};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 
 use crate::Observation;
@@ -34,7 +33,7 @@ struct Dependent {
 impl Dependent {
     async fn run(&self, rows: Spool) -> Result<Spool> {
         let mut lowering = self.lowering.fork();
-        lowering.previous.insert(self.id, rows);
+        lowering.previous.insert(self.id, rows.into());
         Ok(Spool::chain(lowering.whole(&self.plan, false)?.input.spool().await?))
     }
 }
@@ -49,10 +48,7 @@ impl Metrics {
     async fn measure(&self, rows: Spool) -> Result<()> {
         let mut report = self.report.clone();
         for batch in self.aggregate.run(rows).await?.batches() {
-            let batch = batch?;
-            let values = batch.columns().iter().zip(self.aggregate.plan.columns());
-            let values = values.map(|(array, column)| Literal::new(value_at(array, 0), column.data_type.clone()));
-            report.metrics = self.names.iter().cloned().zip(values).collect();
+            report.measure(&self.names, self.aggregate.plan.columns(), &batch?);
         }
         self.aggregate.lowering.observations.report(report);
         Ok(())

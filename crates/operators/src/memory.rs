@@ -45,12 +45,25 @@ impl Budget {
     }
 
     /// Room for rows that only wait. They get half of the budget at most, so that whoever reads them can work.
-    pub(crate) fn try_hold(self: &Arc<Self>, bytes: usize) -> Option<MemoryReservation> {
+    pub fn try_hold(self: &Arc<Self>, bytes: usize) -> Option<MemoryReservation> {
         (self.working() + bytes <= self.limit / 2).then(|| {
             let reservation = self.reservation("waiting rows");
             reservation.grow(bytes);
             reservation
         })
+    }
+
+    /// For what cannot spill: it may take the whole budget, but no more.
+    pub(crate) fn check_fits(&self, bytes: usize, what: &str) -> firesteel_types::Result<()> {
+        if bytes > self.limit {
+            firesteel_types::bail!(
+                Execution,
+                "UNABLE_TO_ACQUIRE_MEMORY",
+                "{what} must fit in memory, and needs more than the budget of {} MiB. Raise spark.driver.memory, or spark.executor.memory on a cluster.",
+                self.limit >> 20
+            );
+        }
+        Ok(())
     }
 
     fn make_room(&self) {

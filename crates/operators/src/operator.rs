@@ -1,10 +1,8 @@
 //! The small trait that our operators implement, and the one adapter that makes each a DataFusion plan.
 
-use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 use datafusion_common::DataFusionError;
@@ -17,14 +15,8 @@ use datafusion_physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Plan
 use firesteel_types::{Error, descend, error, internal};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use crate::cores::is_turn_over;
 use crate::{Batches, Runtime};
-
-/// How long a task may keep its thread before cancellation and other queries get a turn.
-const TIME_SLICE: Duration = Duration::from_millis(2);
-
-thread_local! {
-    static LAST_TURN: Cell<Instant> = Cell::new(Instant::now());
-}
 
 pub(crate) trait Operator: Send + Sync + 'static {
     fn name(&self) -> &'static str;
@@ -104,8 +96,7 @@ impl Step {
         stream::poll_fn(move |context| {
             let batches = &mut batches;
             while let Some(running) = &mut batches.0 {
-                if LAST_TURN.get().elapsed() > TIME_SLICE {
-                    LAST_TURN.set(Instant::now());
+                if is_turn_over() {
                     context.waker().wake_by_ref();
                     return Poll::Pending;
                 }

@@ -30,7 +30,7 @@ pub(crate) fn schema_for(columns: &[Column]) -> SchemaRef {
 }
 
 /// Cuts `count` things into this many runs of nearly equal length.
-pub(crate) fn even_groups(count: usize, groups: usize) -> Vec<usize> {
+pub fn even_groups(count: usize, groups: usize) -> Vec<usize> {
     (0..groups).map(|group| (group + 1) * count / groups - group * count / groups).collect()
 }
 
@@ -67,7 +67,7 @@ impl Physical {
 
     /// An operator that deals all of its input out to new partitions. Users see no more of them than there are cores.
     pub fn wide(self, operator: impl Operator, columns: Vec<Column>, partitions: usize) -> Self {
-        let groups = even_groups(partitions, partitions.min(self.input.runtime.cores()));
+        let groups = even_groups(partitions, partitions.min(self.input.runtime.parallelism()));
         Self::over(operator, vec![self], columns, groups)
     }
 

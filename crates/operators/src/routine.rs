@@ -8,11 +8,13 @@ use arrow::datatypes::SchemaRef;
 use firesteel_expr::{Column, ColumnSet, Expr, Partition, Program};
 use firesteel_logical::Routine;
 use firesteel_types::arrow::{batch_of, schema_of};
-use firesteel_types::{Error, error};
+use firesteel_types::{Error, Result, error, internal};
 use futures::{StreamExt, TryStreamExt, future};
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::batches::{BATCH_ROWS, Batches, coalesce, emit_sliced, map_batches, produce};
+use crate::operator::{Input, Operator};
 use crate::physical::{Physical, schema_for};
 
 struct Call {
@@ -35,19 +37,32 @@ impl Physical {
         self.transform("Call", columns, call, Call::run)
     }
 
-    pub fn map_partitions(self, routine: &Arc<dyn Routine>, columns: &[Column]) -> Self {
-        let run = |routine: Arc<Arc<dyn Routine>>, input: Batches, partition: Partition| {
-            let mut answers = routine.run(input, partition.index);
-            produce(|mut out| async move {
-                while let Some(batch) = answers.try_next().await? {
-                    emit_sliced(&mut out, batch).await;
-                }
-                Ok(())
-            })
+    pub fn map_partitions(inputs: Vec<Self>, routine: &Arc<dyn Routine>, columns: &[Column]) -> Result<Self> {
+        let Ok(partitions) = inputs.iter().map(Self::partitions).all_equal_value() else {
+            return Err(internal!("The inputs of `{}` differ in their number of partitions.", routine.name()));
         };
-        let mapped = self.transform("MapPartitions", columns.to_vec(), routine.clone(), run);
+        let independent = inputs.iter().all(|input| input.independent);
+        let mapped = Self::over(MapPartitions(routine.clone()), inputs, columns.to_vec(), vec![1; partitions]);
         // Few rows can still be much work, so the partitions must not be merged or run one by one.
-        Self { leaf_rows: mapped.leaf_rows.max(BATCH_ROWS + 1), clustered: Vec::new(), sorted: Vec::new(), ..mapped }
+        Ok(Self { leaf_rows: mapped.leaf_rows.max(BATCH_ROWS + 1), independent, ..mapped })
+    }
+}
+
+struct MapPartitions(Arc<dyn Routine>);
+
+impl Operator for MapPartitions {
+    fn name(&self) -> &'static str {
+        "MapPartitions"
+    }
+
+    fn run(self: Arc<Self>, partition: usize, inputs: &[Input]) -> Batches {
+        let mut answers = self.0.zip(inputs.iter().map(|input| input.run(partition)).collect(), partition);
+        produce(|mut out| async move {
+            while let Some(batch) = answers.try_next().await? {
+                emit_sliced(&mut out, batch).await;
+            }
+            Ok(())
+        })
     }
 }
 

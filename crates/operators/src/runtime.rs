@@ -1,18 +1,18 @@
 //! What all of an engine's queries share: its cores, its memory budget and its place to spill.
 
 use std::any::Any;
-use std::path::PathBuf;
+use std::panic::AssertUnwindSafe;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 
 use datafusion_execution::TaskContext;
 use firesteel_types::{Error, Result, error, internal};
-use tokio::task::JoinHandle;
+use futures::FutureExt;
 
-use crate::Budget;
-
-const STACK_BYTES: usize = 16 << 20;
+use crate::cores::{Cores, Spawned};
+use crate::{Budget, Distributor};
 
 /// What is not given is taken from the machine.
 #[derive(Clone, Debug, Default)]
@@ -27,26 +27,21 @@ pub struct RuntimeOptions {
 pub struct Runtime {
     cores: usize,
     budget: Arc<Budget>,
-    pub(crate) spill_folder: PathBuf,
-    handle: tokio::runtime::Handle,
-    threads: Option<tokio::runtime::Runtime>,
+    spill_folder: PathBuf,
+    threads: Cores,
+    distributor: OnceLock<Weak<dyn Distributor>>,
     context: OnceLock<Arc<TaskContext>>,
 }
 
 impl Runtime {
     pub fn new(options: RuntimeOptions) -> Result<Arc<Self>> {
         let cores = options.cores.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)).max(1);
-        let threads = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(cores)
-            .thread_name("firesteel-compute")
-            .thread_stack_size(STACK_BYTES)
-            .build()?;
         Ok(Arc::new(Self {
             cores,
             budget: Arc::new(Budget::new(options.memory.unwrap_or_else(|| machine_memory() / 5 * 3))),
             spill_folder: options.spill_folder.unwrap_or_else(std::env::temp_dir),
-            handle: threads.handle().clone(),
-            threads: Some(threads),
+            threads: Cores::start(cores)?,
+            distributor: OnceLock::new(),
             context: OnceLock::new(),
         }))
     }
@@ -55,13 +50,36 @@ impl Runtime {
         self.cores
     }
 
+    /// The cores that a query can use, here or on the cluster. It sets the partitions that users see by default.
+    pub fn parallelism(&self) -> usize {
+        self.distributor().map_or(self.cores, |cluster| cluster.parallelism())
+    }
+
+    /// From now on, [`Runtime::execute`] hands its plans to a cluster. Only the first call counts.
+    pub fn distribute_by(&self, distributor: Weak<dyn Distributor>) {
+        self.distributor.get_or_init(|| distributor);
+    }
+
+    pub fn is_distributed(&self) -> bool {
+        self.distributor.get().is_some()
+    }
+
+    pub(crate) fn distributor(&self) -> Option<Arc<dyn Distributor>> {
+        self.distributor.get()?.upgrade()
+    }
+
+    pub fn spill_folder(&self) -> &Path {
+        &self.spill_folder
+    }
+
     pub fn budget(&self) -> &Arc<Budget> {
         &self.budget
     }
 
     /// Starts work on the compute threads, which are apart from whatever serves clients.
     pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Task<T> {
-        Task(self.handle.spawn(work))
+        let caught = AssertUnwindSafe(work).catch_unwind();
+        Task(self.threads.spawn(caught.map(|outcome| outcome.unwrap_or_else(|panic| Err(panic_error(panic))))))
     }
 
     pub(crate) fn context(&self) -> Arc<TaskContext> {
@@ -71,14 +89,6 @@ impl Runtime {
     /// The most that one worker should hold in a table or a sort.
     pub fn worker_bytes(&self) -> usize {
         self.budget.limit() / (8 * self.cores)
-    }
-}
-
-impl Drop for Runtime {
-    fn drop(&mut self) {
-        if let Some(threads) = self.threads.take() {
-            threads.shutdown_background();
-        }
     }
 }
 
@@ -96,23 +106,14 @@ fn machine_memory() -> usize {
 }
 
 /// Work that stops when this is dropped, and whose panic is an error.
-pub struct Task<T>(JoinHandle<Result<T>>);
+pub struct Task<T>(Spawned<Result<T>>);
 
 impl<T> Future for Task<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        Pin::new(&mut self.0).poll(context).map(|outcome| match outcome.map_err(|failure| failure.try_into_panic()) {
-            Ok(result) => result,
-            Err(Ok(panic)) => Err(panic_error(panic)),
-            Err(Err(_)) => Err(error!(Execution, "OPERATION_CANCELED", "The engine was stopped.")),
-        })
-    }
-}
-
-impl<T> Drop for Task<T> {
-    fn drop(&mut self) {
-        self.0.abort();
+        let stopped = || Err(error!(Execution, "OPERATION_CANCELED", "The engine was stopped."));
+        Pin::new(&mut self.0).poll(context).map(|outcome| outcome.unwrap_or_else(stopped))
     }
 }
 

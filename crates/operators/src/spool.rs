@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -22,7 +21,6 @@ use crate::{Batches, Runtime};
 /// A file that goes when its last segment does.
 pub struct SpillFile {
     file: File,
-    _name: Option<tempfile::TempPath>,
     end: AtomicU64,
 }
 
@@ -45,18 +43,11 @@ fn cannot_spill(cause: std::io::Error) -> Error {
 }
 
 impl SpillFile {
-    /// A file that others can see, in a folder of the user's choice.
-    pub fn named_in(folder: &Path) -> std::io::Result<Arc<Self>> {
-        std::fs::create_dir_all(folder)?;
-        let (file, name) = tempfile::NamedTempFile::with_prefix_in("checkpoint-", folder)?.into_parts();
-        Ok(Arc::new(Self { file, _name: Some(name), end: AtomicU64::new(0) }))
-    }
-
     /// A file with no name.
     pub fn create(runtime: &Runtime) -> Result<Arc<Self>> {
-        std::fs::create_dir_all(&runtime.spill_folder).map_err(cannot_spill)?;
-        let file = tempfile::tempfile_in(&runtime.spill_folder).map_err(cannot_spill)?;
-        Ok(Arc::new(Self { file, _name: None, end: AtomicU64::new(0) }))
+        std::fs::create_dir_all(runtime.spill_folder()).map_err(cannot_spill)?;
+        let file = tempfile::tempfile_in(runtime.spill_folder()).map_err(cannot_spill)?;
+        Ok(Arc::new(Self { file, end: AtomicU64::new(0) }))
     }
 
     pub fn append(self: &Arc<Self>, bytes: &[u8]) -> Result<Segment> {
@@ -83,12 +74,25 @@ impl Segment {
     }
 
     pub fn read(&self) -> Result<RecordBatch> {
+        Self::decode(self.bytes()?)
+    }
+
+    pub fn bytes(&self) -> Result<Buffer> {
         let mut bytes = MutableBuffer::from_len_zeroed(self.length);
         self.file.file.read_exact_at(&mut bytes, self.offset)?;
         if crc32fast::hash(&bytes) != self.checksum {
             return Err(error!(Execution, "SPILL_FAILED", "Rows that were written to disk came back damaged."));
         }
-        Self::decode(bytes.into())
+        Ok(bytes.into())
+    }
+
+    /// Some of the bytes as they were appended. Only a read of all of them is checked.
+    pub fn read_part(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+        self.file.file.read_exact_at(bytes, self.offset + start as u64)?;
+        if bytes.len() == self.length && crc32fast::hash(bytes) != self.checksum {
+            return Err(error!(Execution, "SPILL_FAILED", "Bytes that were written to disk came back damaged."));
+        }
+        Ok(())
     }
 
     /// Overwrites a byte, for tests of recovery.
@@ -103,6 +107,12 @@ impl Segment {
 enum Piece {
     Memory { batch: RecordBatch, _room: Arc<MemoryReservation> },
     Disk(Segment),
+}
+
+impl Piece {
+    fn written(batch: &RecordBatch, file: &Arc<SpillFile>) -> Result<Self> {
+        file.append(&Segment::encode(batch.columns().to_vec(), batch.num_rows(), false)?).map(Self::Disk)
+    }
 }
 
 /// Batches in order. A clone shares them.
@@ -135,6 +145,15 @@ impl Spool {
         let mut bucket =
             |index: usize| Self::chain(writers.iter_mut().map(|spools| std::mem::take(&mut spools[index])));
         (0..buckets).map(&mut bucket).collect()
+    }
+
+    /// The same rows, with none in memory.
+    pub fn written(&self, file: &Arc<SpillFile>) -> Result<Self> {
+        let write = |piece: &Piece| match piece {
+            Piece::Memory { batch, .. } => Piece::written(batch, file),
+            Piece::Disk(_) => Ok(piece.clone()),
+        };
+        Ok(Self { pieces: self.pieces.iter().map(write).collect::<Result<_>>()?, ..*self })
     }
 
     pub fn batches(self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
@@ -183,11 +202,7 @@ impl SpoolWriter {
                 Some(room) => Piece::Memory { batch: part, _room: room.clone() },
                 None => {
                     let file = self.file.take().map_or_else(|| SpillFile::create(&self.runtime), Ok)?;
-                    Piece::Disk(self.file.insert(file).append(&Segment::encode(
-                        part.columns().to_vec(),
-                        rows,
-                        false,
-                    )?)?)
+                    Piece::written(&part, self.file.insert(file))?
                 }
             };
             let spool = &mut self.spools[bucket];

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::Poll;
 
 use firesteel_types::Result;
 use futures::future::{BoxFuture, Shared, try_join_all};
@@ -116,19 +115,6 @@ impl Input {
     }
 }
 
-/// Tokio keeps the task that was woken last for the thread that woke it, where idle threads cannot take it.
-/// So whoever wakes others and has more to do goes to the back of the queue, which is open to all.
-pub(crate) fn step_aside() -> impl Future<Output = ()> {
-    let mut has_waited = false;
-    std::future::poll_fn(move |context| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-}
-
 type Outcome<T> = Shared<BoxFuture<'static, Result<Arc<T>>>>;
 
 /// Work that all of an operator's partitions wait for. Its result is freed once each has had it and let it go.
@@ -144,9 +130,6 @@ impl<T: Send + Sync + 'static> Once<T> {
         let outcome = kept.take().unwrap_or_else(|| work.map(|result| result.map(Arc::new)).boxed().shared());
         *readers = readers.saturating_sub(1);
         *kept = (*readers > 0).then(|| outcome.clone());
-        if outcome.peek().is_some() {
-            return outcome.boxed();
-        }
-        outcome.then(|result| step_aside().map(|()| result)).boxed()
+        outcome.boxed()
     }
 }

@@ -10,7 +10,7 @@ use firesteel_types::Result;
 
 use crate::KeyTable;
 
-pub(crate) fn accumulator_for(function: &Aggregate, call: &Expr, distinct: bool) -> Result<Box<dyn Accumulator>> {
+pub fn accumulator_for(function: &Aggregate, call: &Expr, distinct: bool) -> Result<Box<dyn Accumulator>> {
     if !(distinct || function.distinct) || call.args().is_empty() {
         return Ok(function.start());
     }

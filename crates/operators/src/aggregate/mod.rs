@@ -21,15 +21,16 @@ use futures::TryStreamExt;
 
 use parking_lot::Mutex;
 
-pub(crate) use distinct::accumulator_for;
+pub use distinct::accumulator_for;
 pub(crate) use grouper::passing_rows;
 use grouper::{Grouper, Grouping};
+pub use two_levels::distinct_in_two_levels;
 
 use crate::Runtime;
 use crate::batches::{Batches, Output, emit_sliced, produce};
-use crate::exchange::{SCATTER_ROWS, buckets_of, scatter};
 use crate::operator::{Input, Operator};
 use crate::physical::{Physical, schema_for};
+use crate::route::{SCATTER_ROWS, buckets_of, scatter};
 use crate::spool::{Spool, SpoolWriter};
 use crate::workers::Once;
 
@@ -80,7 +81,7 @@ impl Physical {
         let partitions = match local {
             true => self.partitions(),
             false if keys.is_empty() || self.is_tiny() => 1,
-            false => (4 * runtime.cores()).min(BUCKETS),
+            false => (4 * runtime.parallelism()).min(BUCKETS),
         };
         let grouping = Arc::new(Grouping::new(&self, key_exprs, calls)?);
         let (merged, schema) = (Once::new(partitions), schema_for(&columns));
@@ -128,6 +129,9 @@ impl Aggregation {
         while let Some(batch) = input.try_next().await? {
             table.update(&batch, &partition)?;
             rows += batch.num_rows();
+            if !self.grouping.has_keys() {
+                self.check_fits(&table)?;
+            }
             let most = if ungrouped > 0 { SCATTER_ROWS } else { TABLE_GROUPS };
             if self.grouping.has_keys() && (table.count() >= most || table.bytes() > self.runtime.worker_bytes()) {
                 ungrouped = match ungrouped {
@@ -199,13 +203,20 @@ impl Aggregation {
                 Work::Merge(bucket, _) => {
                     let mut table = Grouper::new(&self.grouping, true, &self.runtime)?;
                     table.reserve(bucket.rows.min(TABLE_GROUPS));
-                    bucket.batches().try_for_each(|states| table.merge(&states?))?;
+                    bucket
+                        .batches()
+                        .try_for_each(|states| table.merge(&states?).and_then(|()| self.check_fits(&table)))?;
                     self.results(table)?
                 }
             };
             emit_sliced(out, results).await;
         }
         Ok(())
+    }
+
+    /// Groups are spilled apart from each other, but one group cannot be.
+    fn check_fits(&self, table: &Grouper) -> Result<()> {
+        self.runtime.budget().check_fits(table.bytes(), "What an aggregate such as `collect_list` keeps of one group")
     }
 
     fn results(&self, table: Grouper) -> Result<RecordBatch> {

@@ -3,9 +3,9 @@
 
 use firesteel_expr::{Column, ColumnId, Expr};
 use firesteel_functions_aggregate::{Aggregate, first_of};
-use firesteel_logical::{AggregateCall, Named};
+use firesteel_logical::{AggregateCall, Named, Node};
 use firesteel_types::arrow::value_at;
-use firesteel_types::{Literal, Result};
+use firesteel_types::{Literal, Result, internal};
 use itertools::Itertools;
 
 use crate::physical::Physical;
@@ -52,13 +52,13 @@ impl Copies {
         AggregateCall { call: call.call.with_args(args), filter: Some(filter), ..call.clone() }
     }
 
-    fn expand(&self, input: Physical, copies: usize) -> Physical {
+    fn expand(&self, copies: usize) -> Node {
         let value = |copy: usize, (own, named): &(Option<usize>, Named)| match own.is_none_or(|own| own == copy) {
             true => named.expr.clone(),
             false => Expr::null(named.expr.data_type().clone()),
         };
-        let exprs = (0..copies).flat_map(|copy| self.0.iter().map(move |column| value(copy, column))).collect();
-        input.expand(exprs, copies, self.0.iter().map(|(_, named)| named.column()).collect())
+        let rows = (0..copies).map(|copy| self.0.iter().map(|column| value(copy, column)).collect()).collect();
+        Node::Expand { rows, columns: self.0.iter().map(|(_, named)| named.column()).collect() }
     }
 }
 
@@ -69,46 +69,65 @@ impl Physical {
     }
 
     pub(super) fn aggregate_distinct(self, keys: &[Named], calls: &[AggregateCall]) -> Result<Self> {
-        if !is_uniform(calls) {
-            return self.aggregate_mixed(keys, calls);
-        }
-        let values: Vec<Named> = calls[0].call.args().iter().cloned().map(Named::fresh).collect();
-        let args: Vec<Expr> = values.iter().map(|value| value.column().expr()).collect();
-        let plain = |call: &AggregateCall| AggregateCall {
-            call: call.call.with_args(args.clone()),
-            distinct: false,
-            ..call.clone()
-        };
-        self.aggregate(&[keys, &values].concat(), &[])?.aggregate(&passed(keys), &calls.iter().map(plain).collect_vec())
+        distinct_in_two_levels(keys, calls)?.into_iter().try_fold(self, |input, node| match node {
+            Node::Expand { rows, columns } => Ok(input.expand(rows.concat(), rows.len(), columns)),
+            Node::Aggregate { keys, calls } => input.aggregate(&keys, &calls),
+            Node::Project(outputs) => Ok(input.project(outputs)),
+            other => Err(internal!("{other:?} is no step of an aggregate.")),
+        })
     }
+}
 
-    /// Each row is copied once for each distinct call, and once more for all the others, which the first
-    /// aggregate computes and the second only passes on.
-    fn aggregate_mixed(self, keys: &[Named], calls: &[AggregateCall]) -> Result<Self> {
-        let (distinct, others): (Vec<_>, Vec<_>) = calls.iter().partition(|call| is_plain_distinct(call));
-        let mut copies = Copies(keys.iter().map(|key| (None, key.clone())).collect());
-        let counted =
-            |(copy, call): (usize, &&AggregateCall)| AggregateCall { distinct: false, ..copies.rewire(copy, call) };
-        let mut second: Vec<AggregateCall> = distinct.iter().enumerate().map(counted).collect();
-        let is_rest = copies.add(distinct.len(), &Expr::literal(true));
-        let first_keys = copies.0.iter().map(|(_, named)| Named::pass(&named.column())).collect_vec();
-        let column = |id: ColumnId, call: &Expr| Column { id, data_type: call.data_type().clone(), nullable: true };
-        let kept = second.iter().map(|call| Named::pass(&column(call.id, &call.call)));
-        let (mut first, mut outputs) = (Vec::new(), passed(keys).into_iter().chain(kept).collect_vec());
-        for call in &others {
-            let (partial, whole) = (column(ColumnId::fresh(), &call.call), column(ColumnId::fresh(), &call.call));
-            first.push(AggregateCall { id: partial.id, ..copies.rewire(distinct.len(), call) });
-            second.push(AggregateCall {
-                id: whole.id,
-                call: first_of(partial.expr()),
-                distinct: false,
-                filter: Some(is_rest.clone()),
-            });
-            let of_no_rows =
-                Literal::new(value_at(&Aggregate::of(&call.call)?.start().finish(1)?, 0), whole.data_type.clone());
-            outputs.push(Named { id: call.id, expr: Expr::coalesce(vec![whole.expr(), Expr::literal(of_no_rows)]) });
-        }
-        let expanded = copies.expand(self, distinct.len() + usize::from(!others.is_empty()));
-        Ok(expanded.aggregate(&first_keys, &first)?.aggregate(&passed(keys), &second)?.project(outputs))
+/// The nodes that stand for an aggregate, from the lowest up. None if it has no call that they would help.
+pub fn distinct_in_two_levels(keys: &[Named], calls: &[AggregateCall]) -> Result<Vec<Node>> {
+    if !calls.iter().any(is_plain_distinct) {
+        return Ok(Vec::new());
+    } else if !is_uniform(calls) {
+        return mixed_levels(keys, calls);
     }
+    let values: Vec<Named> = calls[0].call.args().iter().cloned().map(Named::fresh).collect();
+    let args: Vec<Expr> = values.iter().map(|value| value.column().expr()).collect();
+    let plain = |call: &AggregateCall| AggregateCall {
+        call: call.call.with_args(args.clone()),
+        distinct: false,
+        ..call.clone()
+    };
+    Ok(vec![
+        Node::Aggregate { keys: [keys, &values].concat(), calls: Vec::new() },
+        Node::Aggregate { keys: passed(keys), calls: calls.iter().map(plain).collect() },
+    ])
+}
+
+/// Each row is copied once for each distinct call, and once more for all the others, which the first
+/// aggregate computes and the second only passes on.
+fn mixed_levels(keys: &[Named], calls: &[AggregateCall]) -> Result<Vec<Node>> {
+    let (distinct, others): (Vec<_>, Vec<_>) = calls.iter().partition(|call| is_plain_distinct(call));
+    let mut copies = Copies(keys.iter().map(|key| (None, key.clone())).collect());
+    let counted =
+        |(copy, call): (usize, &&AggregateCall)| AggregateCall { distinct: false, ..copies.rewire(copy, call) };
+    let mut second: Vec<AggregateCall> = distinct.iter().enumerate().map(counted).collect();
+    let is_rest = copies.add(distinct.len(), &Expr::literal(true));
+    let first_keys = copies.0.iter().map(|(_, named)| Named::pass(&named.column())).collect_vec();
+    let column = |id: ColumnId, call: &Expr| Column { id, data_type: call.data_type().clone(), nullable: true };
+    let kept = second.iter().map(|call| Named::pass(&column(call.id, &call.call)));
+    let (mut first, mut outputs) = (Vec::new(), passed(keys).into_iter().chain(kept).collect_vec());
+    for call in &others {
+        let (partial, whole) = (column(ColumnId::fresh(), &call.call), column(ColumnId::fresh(), &call.call));
+        first.push(AggregateCall { id: partial.id, ..copies.rewire(distinct.len(), call) });
+        second.push(AggregateCall {
+            id: whole.id,
+            call: first_of(partial.expr())?,
+            distinct: false,
+            filter: Some(is_rest.clone()),
+        });
+        let of_no_rows =
+            Literal::new(value_at(&Aggregate::of(&call.call)?.start().finish(1)?, 0), whole.data_type.clone());
+        outputs.push(Named { id: call.id, expr: Expr::coalesce(vec![whole.expr(), Expr::literal(of_no_rows)]) });
+    }
+    Ok(vec![
+        copies.expand(distinct.len() + usize::from(!others.is_empty())),
+        Node::Aggregate { keys: first_keys, calls: first },
+        Node::Aggregate { keys: passed(keys), calls: second },
+        Node::Project(outputs),
+    ])
 }

@@ -86,17 +86,22 @@ impl Lowering {
         };
         let left = role(&plan.inputs()[0], &left_keys, &right_keys, left_report);
         let right = role(&plan.inputs()[1], &right_keys, &left_keys, right_report);
-        let (mut probe, build) =
+        let (mut probe, mut build) =
             if join.build == Side::Right || join.kind == JoinKind::Single { (left, right) } else { (right, left) };
 
-        let drops_lone_rows = matches!(probe.report, Report::Nothing | Report::Matched);
+        let nulls_match: Vec<bool> = join.keys.iter().map(|key| key.nulls_match).collect();
+        let kept =
+            super::kept::slot_for(build.plan, &build.keys, &nulls_match).filter(|_| build.report == Report::Nothing);
+        if kept.is_some() {
+            build.demand = Demand { needed: build.plan.id_set(), ..Demand::default() };
+        }
+        let drops_lone_rows = kept.is_none() && matches!(probe.report, Report::Nothing | Report::Matched);
         let offer = |(key, nulls_match): (&Expr, bool)| {
             let id = key.as_column().filter(|_| drops_lone_rows && !nulls_match && is_integer(key.data_type()))?;
             let filter = Arc::new(KeyFilter::new());
             probe.demand.filters.push((id, filter.clone()));
             Some(filter)
         };
-        let nulls_match: Vec<bool> = join.keys.iter().map(|key| key.nulls_match).collect();
         let offered: Vec<_> = probe.keys.iter().zip(nulls_match.iter().copied()).map(offer).collect();
         let probe_input = self.lower(probe.plan, probe.demand)?;
         let held = build.demand.needed.clone();
@@ -127,8 +132,10 @@ impl Lowering {
             nulls_match,
             filters: offered.into_iter().map(|filter| filter.filter(|filter| Arc::strong_count(filter) > 1)).collect(),
             built: Once::new(partitions),
+            kept,
             probed: Semaphore::new(0),
             partitions,
+            must_fit: self.is_fragment,
             runtime: self.runtime.clone(),
         };
         Ok(Physical::over(operator, vec![probe_input, build_input], columns, groups))

@@ -6,6 +6,7 @@
 //! piece at a time.
 
 mod filter;
+mod kept;
 mod lower;
 mod probe;
 mod table;
@@ -21,16 +22,17 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub(crate) use filter::{KeyFilter, KeySet, rows_where};
+pub use kept::KeptTables;
 use probe::{Matcher, Report};
 use table::JoinTable;
 
 use crate::Runtime;
 use crate::batches::{Batches, Output, batch_bytes, coalesce, concatenate, produce};
-use crate::exchange::{buckets_of, scatter};
 use crate::narrow::SMALL_BATCH_ROWS;
 use crate::operator::{Input, Operator};
+use crate::route::{buckets_of, scatter};
 use crate::spool::Spool;
-use crate::workers::{Once, step_aside};
+use crate::workers::Once;
 
 /// What a table needs for each row, besides the row.
 const INDEX_BYTES: usize = 40;
@@ -48,14 +50,17 @@ struct HashJoin {
     /// For each key, the filter that scans wait for.
     filters: Vec<Option<Arc<KeyFilter>>>,
     built: Once<Built>,
+    kept: Option<kept::Slot>,
     /// A permit for each probe partition that has ended.
     probed: Semaphore,
     partitions: usize,
+    /// Buckets would need the whole probe side, of which a process that runs a fragment has only some partitions.
+    must_fit: bool,
     runtime: Arc<Runtime>,
 }
 
 enum Built {
-    Table(Box<JoinTable>),
+    Table(Arc<JoinTable>),
     /// The build and probe rows of each bucket.
     Buckets(Mutex<Vec<(Spool, Spool)>>),
 }
@@ -94,11 +99,16 @@ impl Operator for HashJoin {
 
 impl HashJoin {
     async fn build(self: Arc<Self>, build: Input, probe: Input) -> Result<Built> {
+        if let Some(table) = self.kept.as_ref().and_then(|slot| slot.lock().clone()) {
+            return Ok(Built::Table(table));
+        }
         let rows = Spool::chain(build.spool().await?);
         let (bytes, budget) = (rows.bytes + INDEX_BYTES * rows.rows, self.runtime.budget());
         let has_room = bytes <= budget.limit() / 4 && budget.working() + bytes <= budget.limit() / 4 * 3;
-        if (has_room || bytes <= self.runtime.worker_bytes()) && rows.rows < u32::MAX as usize {
-            return Ok(Built::Table(Box::new(self.table(rows.batches().collect::<Result<_>>()?, &self.filters)?)));
+        if self.must_fit || ((has_room || bytes <= self.runtime.worker_bytes()) && rows.rows < u32::MAX as usize) {
+            let table = Arc::new(self.table(rows.batches().collect::<Result<_>>()?, &self.filters)?);
+            self.kept.as_ref().inspect(|slot| *slot.lock() = Some(table.clone()));
+            return Ok(Built::Table(table));
         }
         let count = if self.nulls_match.is_empty() {
             1
@@ -149,9 +159,6 @@ impl HashJoin {
             && matcher.build_report != Report::Nothing
         {
             drop(self.probed.acquire_many(probes as u32).await.map_err(|_| internal!("A join lost its probes."))?);
-            if reports > 1 {
-                step_aside().await;
-            }
             matcher.report_table(table, index * rows / reports..(index + 1) * rows / reports, out).await?;
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Scans a source, with the plan's filters and those that joins make while the query runs.
 
+mod batch_reader;
 mod prune;
 mod sieve;
 mod source;
@@ -10,10 +11,12 @@ use arrow::datatypes::{DataType as ArrowType, SchemaRef};
 use firesteel_expr::{Column, ColumnId, ColumnSet, Expr, Program};
 use firesteel_logical::Source;
 use firesteel_types::{Result, Value, unsupported};
+use futures::TryStreamExt;
 use itertools::Itertools;
 
+pub use batch_reader::BatchReader;
 use sieve::{Check, Sieve, Test};
-pub use source::{Bounds, Reader, Scannable, Splits, Stored, Table};
+pub use source::{Bounds, Reader, Readers, Scannable, Splits, Stored, Table};
 
 use crate::batches::{Batches, coalesce, produce};
 use crate::lower::{Demand, Lowering};
@@ -46,7 +49,8 @@ impl Lowering {
         let fields: Vec<(usize, Column)> =
             fields.iter().filter(|(_, column)| read.contains(&column.id)).cloned().collect();
         let splits = table.0.clone().splits(&fields.iter().map(|(field, _)| *field).collect_vec(), &self.runtime)?;
-        let (kept, groups) = prune(splits.as_ref(), &fields, conditions);
+        let Layout { kept, groups } =
+            Layout::of(splits.as_ref(), &fields, if self.is_fragment { &[] } else { conditions });
         let wanted = fields.iter().map(|(_, column)| column.clone()).enumerate();
         let (outputs, columns): (Vec<usize>, Vec<Column>) =
             wanted.filter(|(_, column)| demand.needed.contains(&column.id)).unzip();
@@ -65,24 +69,33 @@ impl Lowering {
 }
 
 /// The splits that may have passing rows, and their groups. There is a partition even if there is no split.
-fn prune(splits: &dyn Splits, fields: &[(usize, Column)], conditions: &[Expr]) -> (Vec<usize>, Vec<usize>) {
-    let field_of = |id: ColumnId| fields.iter().find(|(_, column)| column.id == id).map(|(field, _)| *field);
-    let mut groups = splits.groups();
-    let mut is_kept = vec![true; groups.iter().sum()];
-    for condition in conditions {
-        let holds =
-            prune::holds_for_constants(condition, is_kept.len(), &|split, id| splits.constant(split, field_of(id)?));
-        for (split, is_kept) in is_kept.iter_mut().enumerate().filter(|(_, is_kept)| **is_kept) {
-            *is_kept = match &holds {
-                Some(holds) => holds[split],
-                None => prune::may_hold(condition, &|id| splits.bounds(split, field_of(id)?)),
-            };
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Layout {
+    pub kept: Vec<usize>,
+    pub groups: Vec<usize>,
+}
+
+impl Layout {
+    pub fn of(splits: &dyn Splits, fields: &[(usize, Column)], conditions: &[Expr]) -> Self {
+        let field_of = |id: ColumnId| fields.iter().find(|(_, column)| column.id == id).map(|(field, _)| *field);
+        let mut groups = splits.groups();
+        let mut is_kept = vec![true; groups.iter().sum()];
+        for condition in conditions {
+            let holds = prune::holds_for_constants(condition, is_kept.len(), &|split, id| {
+                splits.constant(split, field_of(id)?)
+            });
+            for (split, is_kept) in is_kept.iter_mut().enumerate().filter(|(_, is_kept)| **is_kept) {
+                *is_kept = match &holds {
+                    Some(holds) => holds[split],
+                    None => prune::may_hold(condition, &|id| splits.bounds(split, field_of(id)?)),
+                };
+            }
         }
+        let mut flags = is_kept.iter();
+        groups.iter_mut().for_each(|length| *length = flags.by_ref().take(*length).filter(|is_kept| **is_kept).count());
+        let kept: Vec<usize> = is_kept.iter().positions(|is_kept| *is_kept).collect();
+        Self { groups: if kept.is_empty() { vec![1] } else { groups }, kept }
     }
-    let mut flags = is_kept.iter();
-    groups.iter_mut().for_each(|length| *length = flags.by_ref().take(*length).filter(|is_kept| **is_kept).count());
-    let kept: Vec<usize> = is_kept.iter().positions(|is_kept| *is_kept).collect();
-    if kept.is_empty() { (kept, vec![1]) } else { (kept, groups) }
 }
 
 /// The conditions keep their order, since one may guard the next. Joins' filters come after the cheap first ones.
@@ -136,10 +149,12 @@ impl Operator for Scan {
     fn run(self: Arc<Self>, partition: usize, _: &[Input]) -> Batches {
         let batches = produce(move |mut out| async move {
             let Some(split) = self.kept.get(partition).filter(|split| self.may_join(**split)) else { return Ok(()) };
-            let reader = self.splits.clone().open(*split).await?;
-            let mut sieve = Sieve::new(self, reader);
-            while let Some(batch) = sieve.next()? {
-                out.emit(batch).await;
+            let mut readers = self.splits.clone().open(*split);
+            while let Some(reader) = readers.try_next().await? {
+                let mut sieve = Sieve::new(self.clone(), reader);
+                while let Some(batch) = sieve.next()? {
+                    out.emit(batch).await;
+                }
             }
             Ok(())
         });

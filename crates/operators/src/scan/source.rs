@@ -8,9 +8,10 @@ use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringArray, String
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType as ArrowType, Decimal128Type, Int8Type, Int16Type, Int32Type, Int64Type,
 };
-use firesteel_logical::{Source, Statistics};
+use firesteel_logical::{Packed, Source, Statistics};
 use firesteel_types::{Field, Result, Value};
-use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use serde::{Deserialize, Serialize};
 
 use crate::batches::take;
 use crate::views::view_of;
@@ -47,11 +48,15 @@ pub trait Splits: Send + Sync {
         None
     }
 
-    fn open(self: Arc<Self>, split: usize) -> BoxFuture<'static, Result<Box<dyn Reader>>>;
+    /// Does no work until the stream is polled.
+    fn open(self: Arc<Self>, split: usize) -> Readers;
 }
 
+/// The parts of a split, in order.
+pub type Readers = BoxStream<'static, Result<Box<dyn Reader>>>;
+
 /// No value that is not null lies outside them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Bounds {
     pub least: Value,
     pub most: Value,
@@ -152,6 +157,11 @@ impl Table {
     pub fn of(source: &dyn Source) -> Option<&Self> {
         (source as &dyn Any).downcast_ref()
     }
+
+    /// What the source scans, if it is a `T`.
+    pub fn holding<T: Scannable>(source: &dyn Source) -> Option<Arc<T>> {
+        (Self::of(source)?.0.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
 }
 
 impl Source for Table {
@@ -177,5 +187,9 @@ impl Source for Table {
 
     fn files(&self) -> Vec<String> {
         self.0.files()
+    }
+
+    fn pack(&self) -> Result<Option<Packed>> {
+        self.0.pack()
     }
 }

@@ -115,6 +115,7 @@ impl Window {
                     let (writer, _) = long.insert((SpoolWriter::new(&self.runtime, 1), overlap));
                     held.drain(..).try_for_each(|batch| writer.push(0, &batch))?;
                 }
+                self.runtime.budget().check_fits(room.size(), "With this frame, each partition of the window")?;
             }
             match long {
                 Some((writer, overlap)) => {
