@@ -83,8 +83,10 @@ def run_suite(engine: str, suite: str, data: Path, args: argparse.Namespace, out
         "sail": [args.sail_python],
         "duckdb": [sys.executable],
         "firesteel": [args.firesteel, "submit"],
-    }[engine]
+    }[engine] + ([f"--master={args.master}"] if args.master and engine in ("spark", "firesteel") else [])
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC"}
+    # Spark's local cluster finds its jars only with this.
+    environment["SPARK_SCALA_VERSION"] = "2.13"
     with contextlib.ExitStack() as stack:
         if engine == "sail":
             environment["SPARK_REMOTE"] = stack.enter_context(sail_server(args.sail_python))
@@ -145,6 +147,7 @@ def main() -> None:
     parser.add_argument("--suites", nargs="+", choices=list(SUITES), default=list(SUITES))
     parser.add_argument("--scale", type=float, default=1, help="1 is about 1.2 GB")
     parser.add_argument("--data", type=Path, default=inputs.DEFAULT_ROOT)
+    parser.add_argument("--master", help="for Spark and Firesteel, such as local-cluster[2,1,4096]")
     parser.add_argument("--firesteel", default=program("firesteel"), help="the binary to time")
     parser.add_argument("--sail-python", default=sys.executable, help="a Python whose PySpark client Sail supports")
     args = parser.parse_args()

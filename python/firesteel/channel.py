@@ -81,7 +81,10 @@ class Channel:
                     break
                 yield body
         except (ConnectionError, FileNotFoundError, struct.error) as cause:
-            raise EngineError("The engine has stopped, or was killed for lack of memory.") from cause
+            raise EngineError(
+                "[SESSION_LOST] The session is lost. The engine has stopped, or was killed for lack of memory, or the "
+                "cluster's driver has restarted."
+            ) from cause
         finally:
             if connection and tag == _RESPONSE:
                 connection.close()

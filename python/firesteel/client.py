@@ -9,13 +9,16 @@ from typing import Any
 
 from pyspark.sql.connect import client as connect
 
+from firesteel import jobs
 from firesteel.channel import Channel
+from firesteel.context import SparkContext
 
 # The plan ids of DataFrames that Python has collected. The engine hears of them with the next new DataFrame.
 unused_plans: list[int] = []
 
 # Spares a result from `spark.driver.maxResultSize`.
 _STREAMED_TAG = "firesteel.streamed"
+_POOL_TAG = "firesteel.pool."
 
 _ChannelBuilder: Any = getattr(connect, "DefaultChannelBuilder", connect.ChannelBuilder)
 
@@ -39,8 +42,16 @@ class _Address(_ChannelBuilder):  # type: ignore[misc]
 class Client(connect.SparkConnectClient):
     """Only this client can change its session's settings, so it keeps what it has read until it does."""
 
-    def __init__(self, socket: str, session_id: str | None = None) -> None:
+    def __init__(self, socket: str, tracker: jobs.StatusTracker, session_id: str | None = None) -> None:
         super().__init__(_Address(socket, session_id), use_reattachable_execute=False)
+        run = self._stub.ExecutePlan
+
+        def run_as_job(request: Any, **options: Any) -> Iterator[Any]:
+            if (group := jobs.local_properties().get(jobs.GROUP)) is not None:
+                request.tags.append(jobs.group_tag(group))
+            return tracker.track(run(request, **options))
+
+        self._stub.ExecutePlan = run_as_job
         self._settings: dict[bytes, Any] = {}
         self._plan_compression_threshold, self._plan_compression_algorithm = -1, "NONE"
 
@@ -54,6 +65,13 @@ class Client(connect.SparkConnectClient):
         if key not in known:
             known[key] = super().config(operation)
         return known[key]
+
+    def _execute_plan_request_with_metadata(self, *args: Any, **kwargs: Any) -> Any:
+        request = super()._execute_plan_request_with_metadata(*args, **kwargs)
+        context = SparkContext._active_spark_context
+        if pool := context and context.getLocalProperty("spark.scheduler.pool"):
+            request.tags.append(_POOL_TAG + pool)
+        return request
 
     def execute_command(self, command: Any, *args: Any, **kwargs: Any) -> Any:
         if not command.HasField("sql_command"):

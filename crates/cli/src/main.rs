@@ -1,10 +1,15 @@
 //! The `firesteel` program.
 
+mod application;
+mod cluster;
 mod embedded;
+mod import;
+mod libraries;
 mod server;
 mod settings;
 mod sql;
 mod submit;
+mod tunnel;
 
 use std::process::ExitCode;
 
@@ -22,8 +27,17 @@ enum Command {
     Submit(Box<submit::Submit>),
     /// Serve Spark Connect clients.
     Server(server::Server),
+    /// Join a cluster, and run its tasks.
+    Executor(cluster::Executor),
     /// Run SQL statements and print their results.
     Sql(sql::Sql),
+    /// Make a streaming query's checkpoint from the one that Spark wrote for it.
+    ImportCheckpoint(import::ImportCheckpoint),
+    /// Stand in for Kafka on loopback, for examples and tests, until the input ends.
+    KafkaSandbox {
+        #[arg(long, default_value_t = 1, value_parser = 1..=9)]
+        brokers: i64,
+    },
     /// Serve the Python program that started this process.
     #[command(hide = true)]
     Embedded,
@@ -33,7 +47,10 @@ fn run(command: Command) -> Result<()> {
     let work: Box<dyn FnOnce() -> Result<()> + Send> = match command {
         Command::Submit(submit) => return submit.run(),
         Command::Server(server) => Box::new(|| server.run()),
+        Command::Executor(executor) => Box::new(|| executor.run()),
         Command::Sql(sql) => Box::new(|| sql.run()),
+        Command::ImportCheckpoint(import) => Box::new(|| import.run()),
+        Command::KafkaSandbox { brokers } => Box::new(move || firesteel_kafka::run_sandbox(brokers as i32)),
         Command::Embedded => Box::new(embedded::run),
     };
     let thread =

@@ -1,19 +1,29 @@
 //! `firesteel server`.
 
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
 use clap::Args;
+use firesteel::Engine;
 use firesteel_connect::{Service, serve_grpc};
 use firesteel_types::{Result, bail, error};
 
+use crate::cluster::{DEFAULT_PORT, drivers_secret};
 use crate::settings::SettingFlags;
+use crate::tunnel::Applications;
 
 #[derive(Args)]
 pub(crate) struct Server {
     /// The address to listen on. The connection is not encrypted, so put a TLS proxy before any but loopback.
+    /// With --cluster it is for the cluster's port, which is encrypted, and Spark Connect stays on loopback.
     #[arg(long, default_value = "127.0.0.1")]
     host: IpAddr,
+    /// Be the driver of a cluster, which executors and scripts join.
+    #[arg(long, conflicts_with = "master")]
+    cluster: bool,
+    /// With 0, any free port.
+    #[arg(long, default_value_t = DEFAULT_PORT, requires = "cluster")]
+    cluster_port: u16,
     /// With 0, any free port.
     #[arg(long, default_value_t = 15002)]
     port: u16,
@@ -29,22 +39,33 @@ pub(crate) struct Server {
 
 impl Server {
     pub fn run(self) -> Result<()> {
-        if self.no_auth && !self.host.is_loopback() {
+        let host = if self.cluster { Ipv4Addr::LOCALHOST.into() } else { self.host };
+        if self.no_auth && !host.is_loopback() {
             bail!(IllegalArgument, "INVALID_CONF_VALUE", "--no-auth is for loopback only, and {} is not.", self.host);
         } else if self.token.as_deref() == Some("") {
             bail!(IllegalArgument, "INVALID_CONF_VALUE", "The token is empty.");
         }
-        let (engine, address) = (self.settings.engine()?, SocketAddr::new(self.host, self.port));
+        let engine = match self.cluster {
+            true => {
+                Engine::driver(self.settings.settings()?, (self.host, self.cluster_port).into(), drivers_secret()?)?
+            }
+            false => self.settings.engine()?,
+        };
+        let address = SocketAddr::new(host, self.port);
         let listener = TcpListener::bind(address)
             .map_err(|cause| error!(Execution, "IO_ERROR", "Cannot listen on {address}: {cause}."))?;
         let made = (self.token.is_none() && !self.no_auth).then(|| hex::encode(rand::random::<[u8; 24]>()));
         // Clients send a token without TLS only to this very name.
         let bound = listener.local_addr()?;
-        let place = if self.host.is_loopback() { format!("localhost:{}", bound.port()) } else { bound.to_string() };
+        let place = if host.is_loopback() { format!("localhost:{}", bound.port()) } else { bound.to_string() };
         println!(
             "Listening on sc://{place}{}",
             made.as_ref().map(|token| format!("/;token={token}")).unwrap_or_default()
         );
+        if let Some(address) = engine.cluster_address().filter(|_| self.cluster) {
+            Applications::admit_to(&engine);
+            println!("Executors and scripts join at firesteel://{address}");
+        }
         let served = serve_grpc(Service::new(engine.clone()), listener, made.or(self.token).filter(|_| !self.no_auth));
         engine.shut_down(Duration::from_secs(3));
         served

@@ -1,11 +1,13 @@
 //! Finds each call's session and its handler.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use firesteel::{Engine, Frame, Job, contain_panic};
+use firesteel::{Engine, Frame, Job, Session, contain_panic};
 use firesteel_types::{Error, Result, bail, error, unsupported};
 use parking_lot::Mutex;
 use prost::Message;
@@ -27,6 +29,10 @@ pub(crate) trait Caller {
     /// The next message of the request.
     fn receive(&mut self) -> Option<Bytes>;
     fn send(&mut self, response: Bytes) -> Result<()>;
+    /// Sends what was held back to go out with the next response.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// Cancelled when the caller goes.
     fn job(&self) -> &Job;
 }
@@ -36,10 +42,16 @@ type Key = (String, String);
 
 pub struct Service {
     pub(crate) engine: Engine,
+    this: std::sync::Weak<Self>,
     clients: Mutex<HashMap<Key, Arc<Client>>>,
     /// The DataFrames of an embedding program, by plan id. All of its sessions share them, as in classic Spark.
     pub(crate) retained: Arc<Mutex<HashMap<i64, Frame>>>,
     errors: Mutex<VecDeque<(String, Error)>>,
+    /// What each new session starts as.
+    template: Session,
+    /// For an application, the folder of the files that it adds.
+    pub(crate) files: Option<PathBuf>,
+    pub(crate) is_closed: AtomicBool,
 }
 
 /// The session that a request names.
@@ -66,7 +78,24 @@ pub(crate) use response;
 
 impl Service {
     pub fn new(engine: Engine) -> Arc<Self> {
-        Arc::new(Self { engine, clients: Mutex::default(), retained: Arc::default(), errors: Mutex::default() })
+        Self::of(engine.session(), engine, None)
+    }
+
+    /// For one script, whose sessions all start with these settings.
+    pub fn of_application(engine: Engine, settings: BTreeMap<String, String>, files: PathBuf) -> Result<Arc<Self>> {
+        let template = engine.session();
+        settings.iter().try_for_each(|(key, value)| template.set(key, value))?;
+        Ok(Self::of(template, engine, Some(files)))
+    }
+
+    fn of(template: Session, engine: Engine, files: Option<PathBuf>) -> Arc<Self> {
+        let (clients, retained, errors, is_closed) = Default::default();
+        Arc::new_cyclic(|this| Self { engine, this: this.clone(), clients, retained, errors, template, files, is_closed })
+    }
+
+    /// Sessions that were copied from one another share their reports.
+    pub(crate) fn reports(&self) -> Vec<Vec<u8>> {
+        self.template.take_reports()
     }
 
     /// Runs a handler so that its error or panic becomes the call's status.
@@ -133,29 +162,36 @@ impl Service {
             bail!(Execution, "INVALID_HANDLE.SESSION_CHANGED", "The session {id} was closed or lost. Make a new one.");
         }
         check_uuid(id)?;
-        let client = clients.entry(key).or_insert_with(|| Arc::new(Client::new(id.into(), self.engine.session())));
+        let client = clients.entry(key).or_insert_with(|| Arc::new(Client::new(id.into(), self.template.fork())));
         *client.last_used.lock() = Instant::now();
         Ok(client.clone())
     }
 
+    /// This service and a session of it, with that session's user, for work that outlives a call.
+    pub(crate) fn handles(&self, client: &Client) -> Result<(Arc<Self>, Arc<Client>, String)> {
+        let clients = self.clients.lock();
+        let found = clients.iter().find(|(_, known)| known.server_id == client.server_id).zip(self.this.upgrade());
+        let closed = || error!(Execution, "INVALID_HANDLE.SESSION_CLOSED", "The session was closed.");
+        found.map(|(((user, _), client), service)| (service, client.clone(), user.clone())).ok_or_else(closed)
+    }
+
     /// Frees what vanished clients left behind.
     pub(crate) fn sweep(&self) {
-        self.clients.lock().retain(|_, client| {
+        let is_abandoned = |_: &Key, client: &mut Arc<Client>| {
             let patience =
                 client.session.settings().number(DETACHED_LIMIT).and_then(|seconds| u64::try_from(seconds).ok());
             client.release_detached(Duration::from_secs(patience.unwrap_or_default()));
-            let is_alive =
-                !client.operations.lock().is_empty() || client.last_used.lock().elapsed() < SESSION_IDLE_LIMIT;
-            if !is_alive {
-                client.close();
-            }
-            is_alive
-        });
+            client.session.streams().active().is_empty() && client.operations.lock().is_empty() && client.last_used.lock().elapsed() >= SESSION_IDLE_LIMIT
+        };
+        let abandoned: Vec<_> = self.clients.lock().extract_if(is_abandoned).collect();
+        abandoned.iter().for_each(|(_, client)| client.close());
     }
 
     /// Ends every session and cancels its work.
     pub fn close(&self) {
-        self.clients.lock().drain().for_each(|(_, client)| client.close());
+        self.is_closed.store(true, SeqCst);
+        let clients = std::mem::take(&mut *self.clients.lock());
+        clients.values().for_each(|client| client.close());
         self.retained.lock().clear();
     }
 

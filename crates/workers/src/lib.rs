@@ -5,10 +5,16 @@
 //! Nothing here knows what the function does: `python/firesteel/worker` is the other end.
 
 mod launch;
+mod pieces;
 mod pool;
+mod shipping;
 mod task;
 mod worker;
 
 pub use launch::{choose_python, python_command};
 pub use pool::Pool;
+pub use shipping::forget_ended_sessions;
 pub use task::{PythonCode, PythonRoutine};
+
+/// Tells workers the folder whose modules and archives they can import.
+pub const FILES_SETTING: &str = "spark.firesteel.python.files";

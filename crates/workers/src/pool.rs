@@ -1,11 +1,13 @@
 //! A session's warm workers.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use firesteel_types::Result;
 use parking_lot::Mutex;
+use tempfile::{NamedTempFile, TempPath};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::error::TryRecvError;
 
@@ -22,12 +24,27 @@ pub struct Pool {
     idle: Mutex<Vec<Worker>>,
     /// Held by tasks that wait for nothing but their worker.
     pub(crate) busy_cores: Semaphore,
+    lease_file: Mutex<Option<TempPath>>,
 }
 
 impl Pool {
     /// Starts no worker until one is needed.
     pub fn new(python: OsString, cores: usize) -> Arc<Self> {
-        Arc::new(Self { python, cores, idle: Mutex::default(), busy_cores: Semaphore::new(cores) })
+        Arc::new(Self {
+            python,
+            cores,
+            idle: Mutex::default(),
+            busy_cores: Semaphore::new(cores),
+            lease_file: Mutex::default(),
+        })
+    }
+
+    /// An empty file that lasts as long as the pool, so that executors can tell when to stop its workers there.
+    pub(crate) fn lease_file(&self) -> Result<PathBuf> {
+        let mut known = self.lease_file.lock();
+        let make = || NamedTempFile::with_prefix("firesteel-session-").map(NamedTempFile::into_temp_path);
+        let file = known.take().map_or_else(make, Ok)?;
+        Ok(known.insert(file).to_path_buf())
     }
 
     pub(crate) fn lease(self: &Arc<Self>) -> Result<Lease> {

@@ -6,7 +6,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use firesteel_logical::{Routine, RoutineBatches};
+use firesteel_logical::{Packed, Routine, RoutineBatches};
+use firesteel_operators::JobContext;
 use firesteel_types::arrow::{batch_of, export_batch, export_schema, import, schema_of};
 use firesteel_types::{DataType, Field, Result, Settings, error, internal};
 use futures::future::{self, BoxFuture, Either};
@@ -19,6 +20,8 @@ use crate::worker::Tag;
 
 /// Bounds what a worker keeps unpickled.
 const MOST_KEPT_FUNCTIONS: usize = 64;
+/// Our own evaluation type for steps of an RDD that make nothing of nothing, so an empty partition needs no worker.
+const ELEMENTWISE_STAGE: i32 = 1;
 const SETTING_PREFIXES: [&str; 2] = ["spark.firesteel.python.", "spark.executorEnv."];
 
 pub struct PythonCode<'a> {
@@ -36,17 +39,21 @@ pub struct PythonCode<'a> {
 }
 
 #[derive(Clone)]
-pub struct PythonRoutine(Arc<Parts>);
+pub struct PythonRoutine {
+    pub(crate) parts: Arc<Parts>,
+    pub(crate) pool: Arc<Pool>,
+    input: SchemaRef,
+}
 
-struct Parts {
-    pool: Arc<Pool>,
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct Parts {
     name: String,
-    pickled: Arc<[u8]>,
-    description: serde_json::Value,
+    pub pickled: bytes::Bytes,
+    pub description: serde_json::Value,
     identity: u64,
     deterministic: bool,
     batch_by_batch: bool,
-    input: SchemaRef,
+    input: Vec<Field>,
     output: Vec<DataType>,
 }
 
@@ -63,25 +70,31 @@ impl PythonRoutine {
             "input": DataType::structure(code.input.to_vec()).to_json(),
             "output": DataType::structure(code.output.to_vec()).to_json(),
         });
-        Self(Arc::new(Parts {
-            identity: XxHash3_64::oneshot_with_seed(
-                XxHash3_64::oneshot(description.to_string().as_bytes()),
-                &code.pickled,
-            ),
-            input: export_schema(code.input, "UTC"),
-            output: code.output.iter().map(|field| field.data_type.clone()).collect(),
-            name: code.name.into(),
-            pickled: code.pickled,
-            deterministic: code.deterministic,
-            batch_by_batch: code.batch_by_batch,
+        Self::of(
             pool,
-            description,
-        }))
+            Parts {
+                identity: XxHash3_64::oneshot_with_seed(
+                    XxHash3_64::oneshot(description.to_string().as_bytes()),
+                    &code.pickled,
+                ),
+                input: code.input.to_vec(),
+                output: code.output.iter().map(|field| field.data_type.clone()).collect(),
+                name: code.name.into(),
+                pickled: bytes::Bytes::from_owner(code.pickled),
+                deterministic: code.deterministic,
+                batch_by_batch: code.batch_by_batch,
+                description,
+            },
+        )
+    }
+
+    pub(crate) fn of(pool: Arc<Pool>, parts: Parts) -> Self {
+        Self { input: export_schema(&parts.input, "UTC"), parts: Arc::new(parts), pool }
     }
 
     fn encode(&self, batch: &RecordBatch) -> Result<Vec<u8>> {
-        let batch = export_batch(batch, &self.0.input)?;
-        let mut writer = StreamWriter::try_new(Vec::new(), &self.0.input)?;
+        let batch = export_batch(batch, &self.input)?;
+        let mut writer = StreamWriter::try_new(Vec::new(), &self.input)?;
         writer.write(&batch)?;
         Ok(writer.into_inner()?)
     }
@@ -89,33 +102,36 @@ impl PythonRoutine {
     fn decode(&self, bytes: &[u8]) -> Result<RecordBatch> {
         let batch =
             StreamReader::try_new(bytes, None)?.next().ok_or_else(|| internal!("A Python worker sent no batch."))??;
-        let columns = batch.columns().iter().zip(&self.0.output).map(|(column, data_type)| import(column, data_type));
-        batch_of(&schema_of(&self.0.output), columns.collect::<Result<_>>()?, batch.num_rows())
+        let columns =
+            batch.columns().iter().zip(&self.parts.output).map(|(column, data_type)| import(column, data_type));
+        batch_of(&schema_of(&self.parts.output), columns.collect::<Result<_>>()?, batch.num_rows())
     }
 
     async fn open(self, mut input: RoutineBatches, partition: usize) -> Result<Task> {
         // The first batch comes before the lease, so that a worker is not held while the operators below it start.
         let first = input.try_next().await?;
-        let mut lease = self.0.pool.lease()?;
+        let mut lease = self.pool.lease()?;
         let worker = lease.worker.as_mut().ok_or_else(|| internal!("A lease has no worker."))?;
         let forget = worker.functions.len() >= MOST_KEPT_FUNCTIONS;
         if forget {
             worker.functions.clear();
         }
-        let keep_as = self.0.batch_by_batch.then_some(self.0.identity);
+        let keep_as = self.parts.batch_by_batch.then_some(self.parts.identity);
         let is_kept = keep_as.is_some_and(|identity| !worker.functions.insert(identity));
-        let header = json!({"partition": partition, "keep_as": keep_as, "forget": forget, "function": (!is_kept).then_some(&self.0.description)});
+        let header = json!({"partition": partition, "attempt": JobContext::current().attempt, "keep_as": keep_as, "forget": forget, "function": (!is_kept).then_some(&self.parts.description)});
         let to = worker.to.clone();
         // A worker that has gone is noticed where its answers are read.
         let _ = to.send((Tag::Task, header.to_string().into())).await;
-        let _ = to.send((Tag::Code, if is_kept { Vec::new() } else { self.0.pickled.to_vec() })).await;
+        let _ = to.send((Tag::Code, if is_kept { Vec::new() } else { self.parts.pickled.to_vec() })).await;
         lease.opened = true;
         let routine = self.clone();
         let feeding = async move {
             let mut batches =
                 stream::iter(first.clone().map(Ok)).chain(input.take(if first.is_some() { usize::MAX } else { 0 }));
             while let Some(batch) = batches.try_next().await? {
-                let _ = to.send((Tag::Batch, routine.encode(&batch)?)).await;
+                for piece in crate::pieces::pieces(batch) {
+                    let _ = to.send((Tag::Batch, routine.encode(&piece?)?)).await;
+                }
             }
             let _ = to.send((Tag::End, Vec::new())).await;
             Ok(())
@@ -154,16 +170,21 @@ impl Task {
         match frame {
             Some((Tag::Batch, bytes)) => self.routine.decode(&bytes).map(Some),
             Some((Tag::Failure, traceback)) => {
-                worker.functions.remove(&self.routine.0.identity);
+                worker.functions.remove(&self.routine.parts.identity);
                 Err(error!(
                     Python,
                     "PYTHON_EXCEPTION",
                     "`{}` raised an exception in a Python worker:\n{}",
-                    self.routine.0.name,
+                    self.routine.parts.name,
                     String::from_utf8_lossy(&traceback)
                 ))
             }
-            Some(_) => Ok(None),
+            Some((_, report)) => {
+                if !report.is_empty() {
+                    JobContext::current().reports.add(report);
+                }
+                Ok(None)
+            }
             None => Err(worker.crash()),
         }
     }
@@ -171,37 +192,50 @@ impl Task {
 
 impl Routine for PythonRoutine {
     fn name(&self) -> &str {
-        &self.0.name
+        &self.parts.name
     }
 
     fn identity(&self) -> u64 {
-        self.0.identity
+        self.parts.identity
     }
 
     fn is_volatile(&self) -> bool {
-        !self.0.deterministic
+        !self.parts.deterministic
+    }
+
+    fn pack(&self) -> Result<Option<Packed>> {
+        self.packed().map(Some)
     }
 
     fn run(&self, input: RoutineBatches, partition: usize) -> RoutineBatches {
         let routine = self.clone();
-        if !self.0.batch_by_batch {
+        if self.parts.description["evaluation"] == ELEMENTWISE_STAGE {
+            let mut input = input.try_filter(|batch| future::ready(batch.num_rows() > 0));
+            let unless_empty = async move {
+                let first = input.try_next().await?;
+                let rows = first.map(|first| routine.task(stream::iter([Ok(first)]).chain(input).boxed(), partition));
+                Ok::<_, firesteel_types::Error>(stream::iter(rows).flatten())
+            };
+            return unless_empty.try_flatten_stream().boxed();
+        }
+        if !self.parts.batch_by_batch {
             return routine.task(input, partition);
         }
         let alone = move |batch: RecordBatch| {
             let routine = routine.clone();
             async move {
-                let _core = routine.0.pool.busy_cores.acquire().await;
+                let _core = routine.pool.busy_cores.acquire().await;
                 let answers: Vec<RecordBatch> =
                     routine.clone().task(stream::iter([Ok(batch)]).boxed(), partition).try_collect().await?;
                 Ok(stream::iter(answers).map(Ok))
             }
         };
-        input.map_ok(alone).try_buffered(self.0.pool.cores + 1).try_flatten().boxed()
+        input.map_ok(alone).try_buffered(self.pool.cores + 1).try_flatten().boxed()
     }
 }
 
 impl std::fmt::Debug for PythonRoutine {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0.name)
+        f.write_str(&self.parts.name)
     }
 }

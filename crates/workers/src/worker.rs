@@ -23,6 +23,7 @@ pub(crate) enum Tag {
     Code = b'C',
     /// An Arrow IPC stream.
     Batch = b'B',
+    /// From a worker, with what the task added to accumulators, if anything.
     End = b'E',
     /// A traceback, which ends the worker's side of a task.
     Failure = b'X',

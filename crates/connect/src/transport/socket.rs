@@ -42,15 +42,22 @@ impl Caller for Call<'_> {
         Ok(write_frame(self.writer, RESPONSE, &response)?)
     }
 
+    fn flush(&mut self) -> Result<()> {
+        Ok(self.writer.flush()?)
+    }
+
     fn job(&self) -> &Job {
         &self.job
     }
 }
 
-/// Serves until the listener fails.
+/// Serves until the listener fails, or a connection comes after the service has closed.
 pub fn serve_socket(service: &Arc<Service>, listener: &UnixListener) -> io::Result<()> {
     loop {
         let (service, (stream, _)) = (service.clone(), listener.accept()?);
+        if service.is_closed.load(std::sync::atomic::Ordering::SeqCst) {
+            return Ok(());
+        }
         std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
             let current = Mutex::default();
             std::thread::scope(|scope| {
@@ -79,10 +86,7 @@ fn converse(service: &Arc<Service>, stream: &UnixStream, current: &Mutex<Job>) -
         let method = parts.next().unwrap_or_default();
         let mut call = Call { parts, writer: &mut writer, job: Job::default() };
         *current.lock() = call.job.clone();
-        let outcome = service.answer(|| match String::from_utf8_lossy(&method).as_ref() {
-            "Retain" => service.retain(&mut call),
-            method => service.call(method, &mut call),
-        });
+        let outcome = service.answer(|| service.call_of_application(&String::from_utf8_lossy(&method), &mut call));
         match outcome {
             Ok(()) => write_frame(&mut writer, END, &[])?,
             Err(status) => write_frame(&mut writer, FAILURE, status.details())?,
