@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import random
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -118,13 +119,18 @@ def test_schemas_grow_only_when_asked(spark, path):
 
 
 def test_update_and_delete(spark, path, name):
-    save(spark.range(0, 8, 1, 4).selectExpr("id", "nullif(id, 3) AS v", "named_struct('a', 0, 'b', 1) AS s"), path)
+    save(
+        spark.range(0, 8, 1, 4).selectExpr(
+            "id", "nullif(id, 3) AS v", "IF(id = 4, NULL, named_struct('a', 0, 'b', 1)) AS s"
+        ),
+        path,
+    )
     assert spark.sql(f"UPDATE {name} t SET t.v = v * 10, s.a = id WHERE v BETWEEN 2 AND 4").head()[0] == 2
     assert spark.sql(f"DELETE FROM {name} WHERE id IN (SELECT id + 5 FROM range(9))").head()[0] == 3
     table = DeltaTable.forPath(spark, path)
     table.delete(functions.col("v") < 1)
     table.update("id = 1", {"v": functions.lit(None)})
-    assert rows(table.toDF()) == [(1, None, (0, 1)), (2, 20, (2, 1)), (3, None, (0, 1)), (4, 40, (4, 1))]
+    assert rows(table.toDF()) == [(1, None, (0, 1)), (2, 20, (2, 1)), (3, None, (0, 1)), (4, 40, (4, None))]
     assert [row.operation for row in table.history().collect()] == ["UPDATE", "DELETE", "DELETE", "UPDATE", "WRITE"]
     assert theirs(path).num_rows == 4
 
@@ -195,9 +201,11 @@ def test_tables_in_the_catalog_keep_their_constraints(spark):
 
 
 def test_optimize_and_vacuum(spark, path, tmp_path):
-    save(spark.range(0, 60, 1, 6).selectExpr("id", "id % 2 AS p"), path, by="p")
+    save(spark.range(0, 60, 1, 6).selectExpr("id", "id % 2 || ' %' AS p"), path, by="p")
+    for file in tmp_path.rglob("part-*"):
+        os.utime(file, (0, 0))
     table, before = DeltaTable.forPath(spark, path), both(spark, path)
-    assert tuple(table.optimize().where("p = 0").executeCompaction().head().metrics) == (1, 6)
+    assert tuple(table.optimize().where("p = '0 %'").executeCompaction().head().metrics) == (1, 6)
     table.optimize().executeZOrderBy("id")
     with pytest.raises(PySparkException, match="RETENTION_PERIOD_TOO_SHORT"):
         table.vacuum(0)

@@ -26,6 +26,8 @@ def test_metadata_is_reached_only_by_name(spark, tmp_path):
     found = frame.where("id = 12345").select("id").select("_metadata").head()[0]
     size, url = file.stat().st_size, f"file:{file}".replace(" ", "%20")
     assert (*found[:5], found.row_index) == (url, file.name, size, 0, size, 12345)
+    frame.select("_metadata").write.parquet(f"{tmp_path}/kept")
+    assert spark.read.parquet(f"{tmp_path}/kept").columns == ["_metadata"]
     assert spark.sql(f"SELECT max(t._metadata.row_index) FROM parquet.`{file}` t").head()[0] == 19999
 
 
@@ -36,6 +38,8 @@ def test_metadata_is_reached_only_by_name(spark, tmp_path):
         ("a.csv", b"id\tprice\n1\t2\n", "has tabs"),
         ("a.csv", b"Sales of May\n\nid,price\n1,2\n3,4\n", "begins with a title"),
         ("a.csv", "id,price\n1,2\n".encode("utf-16"), "`encoding` to UTF-16"),
+        ("a.csv", b"id, price\n1, 2\n", "`ignoreLeadingWhiteSpace`"),
+        ("a.csv", b'id,note\n1,"a\nb"\n2,c\n', "spans lines"),
         ("a.json", b'[\n{\n"price": 1\n}\n]', "`multiLine`"),
     ],
 )
@@ -63,3 +67,14 @@ def test_a_catalog_from_the_first_release_opens(shell):
     shell.write("lines", "kept\n")
     program = "from pyspark.sql import SparkSession; print(SparkSession.builder.getOrCreate().table('t').head()[0])"
     assert shell.submit(program, f"--conf=spark.sql.warehouse.dir={shell.folder}").split() == ["kept"]
+
+
+def test_a_cached_table_keeps_its_rows_until_it_is_refreshed(spark, tmp_path):
+    (tmp_path / "a.txt").write_text("one")
+    spark.sql(f"CREATE TABLE pinned (value STRING) USING text LOCATION '{tmp_path}'")
+    spark.sql("CACHE TABLE pinned")
+    (tmp_path / "b.txt").write_text("two")
+    assert spark.table("pinned").count() == 1
+    spark.sql("REFRESH TABLE pinned")
+    assert spark.table("pinned").count() == 2
+    spark.sql("DROP TABLE pinned")

@@ -56,7 +56,8 @@ class _Change:
 
         if not isinstance(value, str) and not hasattr(type(value), "to_plan"):
             raise TypeError(f"A Column or a string of SQL is needed, not {value!r}.")
-        return (functions.expr(value) if isinstance(value, str) else value).to_plan(self.session.client)
+        column: Any = functions.expr(value) if isinstance(value, str) else value
+        return column.to_plan(self.session.client)
 
     def add(self, actions: Any, kind: str, condition: Any = None, values: dict[Any, Any] | None = None) -> None:
         if kind in ("UPDATE", "INSERT") and not isinstance(values, dict):

@@ -35,7 +35,7 @@ impl Attribute {
 
     /// Whether it is a file's `_metadata`, which only its name reaches.
     pub fn is_file_metadata(&self) -> bool {
-        &*self.name == "_metadata" && self.metadata.as_ref().is_some_and(|marks| marks.contains("\"__metadata_col\""))
+        &*self.name == "_metadata" && self.metadata.as_ref().is_some_and(|marks| marks.contains("\"firesteel.hidden\""))
     }
 
     pub fn expr(&self) -> Expr {
@@ -44,7 +44,8 @@ impl Attribute {
 
     pub fn field(&self) -> Field {
         Field {
-            metadata: self.metadata.clone(),
+            // Once it is selected and stored, it is a column like any other.
+            metadata: self.metadata.clone().filter(|_| !self.is_file_metadata()),
             ..Field::new(self.name.clone(), self.column.data_type.clone(), self.column.nullable)
         }
     }

@@ -7,8 +7,9 @@ use async_trait::async_trait;
 use bytes::{Buf, Bytes};
 use firesteel_expr::calendar::MICROS_PER_DAY;
 use firesteel_types::{DataType, Error, ErrorClass, Field, MAX_PRECISION, Result};
+use futures::future::{BoxFuture, Either, Fuse, FusedFuture, select};
 use futures::stream::BoxStream;
-use futures::{SinkExt, TryStreamExt};
+use futures::{FutureExt, SinkExt, TryStreamExt};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Kind, Type};
@@ -29,8 +30,19 @@ const COPY_HEADER_BYTES: usize = 19;
 pub(crate) struct Postgres {
     client: Client,
     server: Server,
-    /// Aborting it closes the socket at once, whatever the server is still sending.
-    socket: tokio_util::task::AbortOnDropHandle<()>,
+    socket: Socket,
+}
+
+/// It moves bytes only while a request waits for it, and in that request's task, so rows never change threads.
+struct Socket(Fuse<BoxFuture<'static, ()>>);
+
+impl Socket {
+    async fn serve<T>(&mut self, request: impl Future<Output = T>) -> T {
+        match select(&mut self.0, pin!(request)).await {
+            Either::Left(((), request)) => request.await,
+            Either::Right((answer, _)) => answer,
+        }
+    }
 }
 
 fn failure(server: &Server, cause: &tokio_postgres::Error) -> Error {
@@ -61,7 +73,7 @@ impl Postgres {
         });
         let connected = config.connect(MakeRustlsConnect::new(crate::tls::config_for(server)?)).await;
         let (client, socket) = connected.map_err(|cause| failure(server, &cause))?;
-        let socket = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async { _ = socket.await }));
+        let socket = Socket(socket.map(drop).boxed().fuse());
         let mut connection = Self { client, server: server.clone(), socket };
         let timeout = Some(server.timeout_seconds).filter(|seconds| *seconds > 0).map(|seconds| format!("{seconds}s"));
         for (name, value) in [("search_path", &server.schema), ("statement_timeout", &timeout)] {
@@ -182,50 +194,59 @@ fn decode(row: &mut &[u8], values: &mut Values) -> Option<()> {
     (bytes.is_empty() || matches!(values.data_type, DataType::String | DataType::Binary)).then_some(())
 }
 
+async fn copy_out(client: &Client, server: &Server, query: &str, rows: &mut Rows) -> Result<()> {
+    let failed = |cause| failure(server, &cause);
+    let copy = client.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await.map_err(failed)?;
+    let (mut messages, mut skipped) = (pin!(copy), COPY_HEADER_BYTES);
+    // A message is one row. The first has the header before it, and the last has -1 for its number of columns.
+    while let Some(message) = messages.try_next().await.map_err(failed)? {
+        let mut row = message.get(std::mem::take(&mut skipped)..).unwrap_or_default();
+        if row.try_get_i16().is_ok_and(|columns| columns >= 0) {
+            if let Some(column) = rows.columns.iter_mut().position(|values| decode(&mut row, values).is_none()) {
+                return Err(rows.misfit(column));
+            } else if rows.end_row(message.len()) {
+                rows.send().await?;
+            }
+        }
+    }
+    rows.send().await
+}
+
 #[async_trait]
 impl Connection for Postgres {
     async fn execute(&mut self, sql: &str) -> Result<()> {
-        self.client.batch_execute(sql).await.map_err(|cause| failure(&self.server, &cause))
+        self.socket.serve(self.client.batch_execute(sql)).await.map_err(|cause| failure(&self.server, &cause))
     }
 
     async fn change(&mut self, sql: &str) -> Result<u64> {
-        self.client.execute(sql, &[]).await.map_err(|cause| failure(&self.server, &cause))
+        self.socket.serve(self.client.execute(sql, &[])).await.map_err(|cause| failure(&self.server, &cause))
     }
 
     async fn describe(&mut self, query: &str) -> Result<Vec<Described>> {
-        let statement = self.client.prepare(query).await.map_err(|cause| failure(&self.server, &cause))?;
-        Ok(statement.columns().iter().map(describe).collect())
+        let statement = self.socket.serve(self.client.prepare(query)).await;
+        Ok(statement.map_err(|cause| failure(&self.server, &cause))?.columns().iter().map(describe).collect())
     }
 
     async fn read(&mut self, query: &str, rows: &mut Rows) -> Result<()> {
-        let failed = |cause| failure(&self.server, &cause);
-        let copy = self.client.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await.map_err(failed)?;
-        let (mut messages, mut skipped) = (pin!(copy), COPY_HEADER_BYTES);
-        // A message is one row. The first has the header before it, and the last has -1 for its number of columns.
-        while let Some(message) = messages.try_next().await.map_err(failed)? {
-            let mut row = message.get(std::mem::take(&mut skipped)..).unwrap_or_default();
-            if row.try_get_i16().is_ok_and(|columns| columns >= 0) {
-                if let Some(column) = rows.columns.iter_mut().position(|values| decode(&mut row, values).is_none()) {
-                    return Err(rows.misfit(column));
-                } else if rows.end_row(message.len()) {
-                    rows.send().await?;
-                }
-            }
-        }
-        rows.send().await
+        self.socket.serve(copy_out(&self.client, &self.server, query, rows)).await
     }
 
     async fn load(&mut self, target: &str, mut chunks: BoxStream<'_, Result<Bytes>>) -> Result<()> {
         let failed = |cause| failure(&self.server, &cause);
-        let mut copy = pin!(self.client.copy_in(&format!("COPY {target} FROM STDIN")).await.map_err(failed)?);
-        while let Some(chunk) = chunks.try_next().await? {
-            copy.send(chunk).await.map_err(failed)?;
-        }
-        copy.finish().await.map(drop).map_err(failed)
+        let copying = async {
+            let mut copy = pin!(self.client.copy_in(&format!("COPY {target} FROM STDIN")).await.map_err(failed)?);
+            while let Some(chunk) = chunks.try_next().await? {
+                copy.send(chunk).await.map_err(failed)?;
+            }
+            copy.finish().await.map(drop).map_err(failed)
+        };
+        self.socket.serve(copying).await
     }
 
     async fn close(self: Box<Self>) {
         drop(self.client);
-        _ = self.socket.await;
+        if !self.socket.0.is_terminated() {
+            self.socket.0.await;
+        }
     }
 }

@@ -37,7 +37,7 @@ pub fn file_url(file: &Location, local: &str) -> String {
 pub(crate) fn metadata_field(numbers_rows: bool, advice: Option<&str>) -> Field {
     let parts = &METADATA[..METADATA.len() - usize::from(!numbers_rows)];
     let parts = parts.iter().map(|(name, data_type)| Field::new(*name, data_type.clone(), false));
-    let mut marks = serde_json::json!({ "__metadata_col": "_metadata" });
+    let mut marks = serde_json::json!({ "firesteel.hidden": true });
     advice.into_iter().for_each(|advice| marks["advice"] = advice.into());
     Field { metadata: Some(marks.to_string().into()), ..Field::new("_metadata", DataType::structure(parts), false) }
 }

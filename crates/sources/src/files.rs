@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, UInt32Array};
 use firesteel_functions_structured::Options;
 use firesteel_logical::{ColumnStatistics, Packed, Source, Statistics};
 use firesteel_operators::{Arrangement, Bounds, Readers, Runtime, Scannable, Splits, Table};
-use firesteel_storage::{Entry, Location};
+use firesteel_storage::{Entry, Location, STORE_FAILED};
 use firesteel_types::{DataType, Error, Field, Result, Settings, Value};
 use futures::{StreamExt, stream};
 use itertools::Itertools;
@@ -101,6 +101,7 @@ impl Tolerance {
                     Err(cause)
                 }
             }
+            Err(cause) if cause.message().contains(STORE_FAILED) => Err(cause),
             Err(cause) if self.corrupt && !cause.condition().ends_with("TYPE_MISMATCH") => Ok(None),
             outcome => outcome.map(Some),
         }

@@ -141,7 +141,8 @@ pub fn read_values(
     fields: Option<&[Field]>,
     settings: &Settings,
 ) -> Result<(DataType, Vec<Value>)> {
-    let (format, mut rows) = (format_of(format, &Options::default(), settings)?, Vec::new());
+    let options = Options::new(&[(crate::avro::DROP_EMPTY_RECORDS.into(), String::new())]);
+    let (format, mut rows) = (format_of(format, &options, settings)?, Vec::new());
     let fields: Arc<[Field]> = match fields {
         Some(fields) => fields.into(),
         None => format.infer(std::slice::from_ref(file), 1)?.unwrap_or_default().into(),

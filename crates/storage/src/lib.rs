@@ -17,7 +17,7 @@ pub use cache::configure_cache;
 pub use hadoop::HadoopSettings;
 pub use local::exchange;
 pub use location::{Entry, Location};
-pub use read::{OpenFile, Stream};
+pub use read::{OpenFile, STORE_FAILED, Stream};
 pub use write::NewFile;
 
 use firesteel_types::{Result, internal};

@@ -21,6 +21,8 @@ use crate::cache::Cache;
 use crate::remote::{Remote, failed};
 use crate::{Entry, wait};
 
+/// In the message of a read that failed through no fault of the file, whichever library has passed it on.
+pub const STORE_FAILED: &str = "The store did not give it:";
 const BLOCK_BYTES: u64 = 1 << 20;
 const REQUEST_BLOCKS: u64 = 4;
 /// Of one open file, in memory or on their way.
@@ -92,7 +94,7 @@ impl Origin {
     }
 
     fn failure(&self, cause: Error) -> Error {
-        failed(self.remote.store.redact(cause.message().into()))
+        failed(format!("{STORE_FAILED} {}", self.remote.store.redact(cause.message().into())))
     }
 
     async fn fetch(self: Arc<Self>, blocks: Range<u64>, name: Arc<str>) -> Result<Bytes> {

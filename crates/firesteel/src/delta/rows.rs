@@ -46,6 +46,20 @@ fn is_clause(index: i32) -> Expr {
     Expr::call("=", [Expr::column(CLAUSE), Expr::literal(index)])
 }
 
+/// A value with one field, at any depth, replaced. As in Delta, a null struct on the way becomes one of nulls.
+fn with_part(old: Expr, data_type: &DataType, path: &[String], value: &Expr) -> Expr {
+    let (DataType::Struct(fields), [first, rest @ ..]) = (data_type, path) else { return value.clone() };
+    let member = |field: &Field| {
+        let name = Expr::literal(&*field.name);
+        let kept = Expr::Extract { child: old.clone().into(), key: name.clone().into() };
+        [
+            name,
+            if field.name.eq_ignore_ascii_case(first) { with_part(kept, &field.data_type, rest, value) } else { kept },
+        ]
+    };
+    Expr::call("named_struct", fields.iter().flat_map(member))
+}
+
 /// Nothing if some clause takes every row.
 fn any_applies(clauses: &[MergeClause]) -> Option<Expr> {
     let conditions: Vec<Expr> = clauses.iter().map(|clause| clause.condition.clone()).collect::<Option<_>>()?;
@@ -228,13 +242,8 @@ impl Rewrite<'_> {
                     Expr::Case { branches: vec![(is_clause(index), value)], otherwise: None },
                     Field { name: name.as_str().into(), ..target },
                 ));
-                let child =
-                    Box::new(changed.remove(&column).unwrap_or_else(|| Expr::column(private("target", column))));
-                let value = Expr::column(name);
-                changed.insert(
-                    column,
-                    if path.is_empty() { value } else { Expr::UpdateFields { child, path, value: Some(value.into()) } },
-                );
+                let old = changed.remove(&column).unwrap_or_else(|| Expr::column(private("target", column)));
+                changed.insert(column, with_part(old, &fields[column].data_type, &path, &Expr::column(name)));
             }
             changed.into_iter().for_each(|(column, value)| outcomes[column].push((is_clause(index), value)));
         }

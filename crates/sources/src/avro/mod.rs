@@ -25,6 +25,8 @@ use crate::calendars::{LEGACY_KEY, Rebase, VERSION_KEY, ZONE_KEY};
 use crate::format::{Format, Piece, Writer, while_reading};
 use crate::listing::DataFile;
 
+/// The option that leaves out records with no fields, on which the library fails. Iceberg's manifests have them.
+pub(crate) const DROP_EMPTY_RECORDS: &str = "firesteel.dropEmptyRecords";
 const PIECE_BYTES: u64 = 8 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 /// For estimates of rows.
@@ -39,6 +41,7 @@ pub(crate) struct Avro {
     /// For files that do not name their calendar.
     rebase: Option<Rebase>,
     zone: Zone,
+    drops_empty_records: bool,
 }
 
 impl Avro {
@@ -65,6 +68,7 @@ impl Avro {
                 Rebase::FromHybrid,
             )?,
             zone: settings.zone.clone(),
+            drops_empty_records: options.get(DROP_EMPTY_RECORDS).is_some(),
             record_name: options.get("recordName").unwrap_or("topLevelRecord").into(),
             namespace: options.get("recordNamespace").filter(|name| !name.is_empty()).map(String::from),
         })
@@ -106,8 +110,10 @@ impl Header {
         let rebase = Rebase::of_file(text(VERSION_KEY), "3.0.0", text(LEGACY_KEY).is_some(), avro.rebase);
         let zone = text(ZONE_KEY).and_then(|name| Zone::parse(name).ok()).unwrap_or_else(|| avro.zone.clone());
         let length = u64::MAX - bytes.get_ref().limit() - bytes.buffer().len() as u64;
+        if avro.drops_empty_records {
+            drop_empty_records(&mut json);
+        }
         let fields = schema::fields_of(&json)?;
-        json["fields"].as_array_mut().into_iter().flatten().for_each(without_empty_records);
         let (schema, mut bytes) = (json.to_string(), b"Obj\x01\x04".to_vec());
         for text in ["avro.schema", &schema, "avro.codec", text("avro.codec").unwrap_or("null")] {
             prost::encoding::encode_varint(2 * text.len() as u64, &mut bytes);
@@ -118,18 +124,16 @@ impl Header {
     }
 }
 
-/// The library fails on a record with no fields. A null takes as few bytes.
-fn without_empty_records(field: &mut serde_json::Value) {
-    match field.pointer_mut("/type/fields").and_then(serde_json::Value::as_array_mut) {
-        Some(inner) if inner.is_empty() => field["type"] = "null".into(),
-        inner => inner.into_iter().flatten().for_each(without_empty_records),
-    }
+/// They take no bytes.
+fn drop_empty_records(record: &mut serde_json::Value) {
+    let Some(fields) = record.get_mut("fields").and_then(serde_json::Value::as_array_mut) else { return };
+    fields.iter_mut().filter_map(|field| field.get_mut("type")).for_each(drop_empty_records);
+    fields.retain(|field| field["type"]["fields"].as_array().is_none_or(|inner| !inner.is_empty()));
 }
 
 fn read_leaf(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
     match (array.data_type(), target) {
         (ArrowType::Union(..), _) => read_union(array, target),
-        (ArrowType::Null, ArrowType::Struct(_)) => Ok(Arc::new(StructArray::new_empty_fields(array.len(), None))),
         (ArrowType::FixedSizeBinary(16), ArrowType::Utf8) => {
             let text = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
             Ok(Arc::new(array.as_fixed_size_binary().iter().map(text).collect::<StringArray>()))

@@ -11,7 +11,7 @@ use orc_rust::reader::ChunkReader;
 use orc_rust::reader::metadata::FileMetadata;
 use prost::Message;
 
-use super::messages::{Footer, PostScript};
+use super::messages::{Footer, PostScript, StripeFooter};
 use crate::batches::invalid;
 
 /// The least that any writer's blocks hold.
@@ -24,8 +24,8 @@ pub(super) struct Chunks {
     footer_start: u64,
     /// Another footer and postscript, which seem to follow the file's own.
     tail: Bytes,
-    /// Bytes that seem to follow those that are read from an offset.
-    addition: Option<(u64, Vec<u8>)>,
+    /// What is given in the place of the stripe's footer that starts at an offset.
+    stripe_footer: Option<(u64, Bytes)>,
 }
 
 impl Chunks {
@@ -39,7 +39,7 @@ impl Chunks {
         let start = (length - 1 - stored.len() as u64).checked_sub(script.footer_length);
         let start = start.filter(|start| *start >= script.metadata_length.unwrap_or(0));
         let footer_start = start.ok_or_else(|| invalid("Its footer is longer than the file."))?;
-        let chunks = Self { file, script, footer_start, tail: Bytes::new(), addition: None };
+        let chunks = Self { file, script, footer_start, tail: Bytes::new(), stripe_footer: None };
         // Hive 0.11 gave no length for the statistics of stripes, and the library insists on one.
         if chunks.script.metadata_length.is_none() && stored.ends_with(b"ORC") {
             return Ok(chunks.with_tail(&chunks.file.read(footer_start..footer_start + chunks.script.footer_length)?));
@@ -63,9 +63,8 @@ impl Chunks {
         self.with_tail(&self.framed(&footer.encode_to_vec()))
     }
 
-    /// Of two values for a field of a message, the later counts.
-    pub fn with_field(self, message_start: u64, field: &[u8]) -> Self {
-        Self { addition: Some((message_start, self.framed(field))), ..self }
+    pub fn with_stripe_footer(self, start: u64, footer: &StripeFooter) -> Self {
+        Self { stripe_footer: Some((start, self.framed(&footer.encode_to_vec()).into())), ..self }
     }
 
     pub fn builder(&self) -> Result<ArrowReaderBuilder<Self>> {
@@ -96,12 +95,13 @@ impl ChunkReader for Chunks {
 
     fn get_bytes(&self, start: u64, length: u64) -> std::io::Result<Bytes> {
         let (end, own) = (start.saturating_add(length), self.file.entry().length);
+        if let Some((_, footer)) = self.stripe_footer.as_ref().filter(|(at, _)| *at == start && length > 0 && end < own)
+        {
+            return Ok(footer.clone());
+        }
         let bytes =
             self.file.read(start.min(own)..end.min(own)).map_err(|cause| std::io::Error::other(cause.message()))?;
-        let more = match &self.addition {
-            Some((offset, addition)) if *offset == start && length > 0 && end < own => Some(&addition[..]),
-            _ => self.tail.get(start.saturating_sub(own) as usize..end.saturating_sub(own) as usize),
-        };
+        let more = self.tail.get(start.saturating_sub(own) as usize..end.saturating_sub(own) as usize);
         let more = more.ok_or(std::io::ErrorKind::UnexpectedEof)?;
         Ok(if more.is_empty() { bytes } else { [&bytes[..], more].concat().into() })
     }

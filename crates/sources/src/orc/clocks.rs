@@ -29,10 +29,6 @@ pub(super) fn stored_name(zone: &Zone) -> Option<&str> {
     Some(zone.name()).filter(|name| name.contains('/'))
 }
 
-/// Added to a stripe's footer, it names UTC as the writer's zone, so that the library hands over the stored seconds.
-/// Wall clocks would not tell apart the two passes of an hour that a zone repeats.
-pub(super) const UTC_FIELD: &[u8] = b"\x1A\x03UTC";
-
 pub(super) struct Clocks {
     writer: Zone,
     machine: Zone,

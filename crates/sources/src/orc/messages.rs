@@ -106,4 +106,6 @@ pub(super) struct Stream {
 pub(super) struct Encoding {
     #[prost(int32, required, tag = "1")]
     pub kind: i32,
+    #[prost(uint32, optional, tag = "2")]
+    pub dictionary_size: Option<u32>,
 }

@@ -23,7 +23,7 @@ use crate::format::{Format, Piece, Writer, in_parallel, threads_for};
 use crate::listing::DataFile;
 use crate::parquet::merge_fields;
 use chunks::Chunks;
-use clocks::{Clocks, UTC_FIELD};
+use clocks::Clocks;
 use messages::StripeFooter;
 use schema::Declared;
 
@@ -137,7 +137,7 @@ impl Format for Orc {
         let found =
             columns.iter().map(|(field, column)| Ok((*field, declared.field(column)?))).collect::<Result<_>>()?;
         let clocks = Clocks::new(&footer.zone, self.machine_zone.clone(), declared.is_proleptic());
-        let builder = declared.amended(file).with_field(stripe.footer_offset(), UTC_FIELD).builder()?;
+        let builder = declared.amended(file, stripe.footer_offset(), footer).builder()?;
         let root = builder.file_metadata().root_data_type();
         let mask = ProjectionMask::roots(root, columns.iter().map(|(_, column)| column.data_type().column_index()));
         let decoded: Vec<_> = (root.project(&mask).children().iter())

@@ -4,12 +4,13 @@
 use arrow::datatypes::{DataType as ArrowType, FieldRef};
 use firesteel_types::arrow::import_field;
 use firesteel_types::{DataType, Error, Field, Result, error, unsupported};
+use orc_rust::proto::column_encoding::Kind as EncodingKind;
 use orc_rust::proto::r#type::Kind;
 use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::schema::{DataType as OrcType, NamedColumn};
 
 use super::chunks::Chunks;
-use super::messages::{Footer, PROLEPTIC_CALENDAR, SPARK_TYPE_KEY};
+use super::messages::{Footer, PROLEPTIC_CALENDAR, SPARK_TYPE_KEY, StripeFooter};
 use crate::batches::map_leaves;
 use crate::listing::DataFile;
 
@@ -68,18 +69,24 @@ impl Declared {
         })
     }
 
-    /// The file, with the decimals that the library would misread declared as what it reads rightly.
-    pub fn amended(mut self, file: Chunks) -> Chunks {
+    /// The file, with the decimals that the library would misread declared as what it reads rightly. The stripe that has
+    /// its footer at `start` seems written in UTC, so that the library hands over the seconds as they are stored: wall
+    /// clocks would not tell apart the two passes of an hour that a zone repeats.
+    pub fn amended(mut self, file: Chunks, start: u64, mut stripe: StripeFooter) -> Chunks {
         let mut is_amended = false;
-        for node in self.footer.types.iter_mut().filter(|node| node.kind == i32::from(Kind::Decimal)) {
+        let columns = self.footer.types.iter_mut().zip(&mut stripe.encodings);
+        for (node, encoding) in columns.filter(|(node, _)| node.kind == i32::from(Kind::Decimal)) {
             match node.precision.unwrap_or(0) {
                 // Hive 0.11 declared no scale. The library cuts digits off, so it is asked for one more, to round by.
                 0 => (node.precision, node.scale) = (Some(38), Some(11)),
-                ..=18 if self.is_draft => node.kind = Kind::Long.into(),
+                ..=18 if self.is_draft => {
+                    (node.kind, encoding.kind) = (Kind::Long.into(), EncodingKind::DirectV2.into())
+                }
                 _ => continue,
             }
             is_amended = true;
         }
+        let file = file.with_stripe_footer(start, &StripeFooter { zone: "UTC".into(), ..stripe });
         if is_amended { file.with_footer(&self.footer) } else { file }
     }
 }

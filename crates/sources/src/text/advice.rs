@@ -34,7 +34,25 @@ pub(super) fn for_file(format: &TextFormat, file: &DataFile) -> Option<String> {
     lines.truncate(SAMPLE_LINES.min(lines.len().saturating_sub(usize::from(bytes.len() as u64 >= SAMPLE_BYTES))));
     match format.name {
         _ if is_set(&["lineSep"]) => None,
-        "csv" => of_csv(&lines, format.options.get("sep").or(format.options.get("delimiter"))),
+        "csv" => of_csv(&lines, format.options.get("sep").or(format.options.get("delimiter"))).or_else(|| {
+            let is_open = |line: &&str| line.contains(",\"") && line.replace("\\\"", "").matches('"').count() % 2 == 1;
+            let is_spaced =
+                |first: &&str| first.contains(',') && first.matches(',').count() == first.matches(", ").count();
+            if !is_set(&["multiLine", "quote", "sep", "delimiter"]) && lines.iter().any(is_open) {
+                Some(
+                    "has a quoted value that spans lines, and each line is read as a row. Set the option `multiLine`."
+                        .into(),
+                )
+            } else {
+                let has_header = format.options.flag("header").is_ok_and(|header| header == Some(true));
+                (has_header
+                    && !is_set(&["ignoreLeadingWhiteSpace", "sep", "delimiter"])
+                    && lines.first().is_some_and(is_spaced))
+                .then(|| {
+                    "has a space after each comma, which is kept. Set the option `ignoreLeadingWhiteSpace`.".into()
+                })
+            }
+        }),
         _ => of_json(&lines).filter(|_| format.separator != Separator::None),
     }
 }
