@@ -74,17 +74,18 @@ pub(crate) struct Brokers {
 
 /// Whether waiting cannot mend it.
 pub(crate) fn is_refusal(cause: &KafkaError) -> bool {
-    matches!(
-        cause.rdkafka_error_code(),
-        Some(
-            Code::Authentication
-                | Code::SaslAuthenticationFailed
-                | Code::SSL
-                | Code::TopicAuthorizationFailed
-                | Code::InvalidTopic
-                | Code::Fatal
+    matches!(cause, KafkaError::Nul(_))
+        || matches!(
+            cause.rdkafka_error_code(),
+            Some(
+                Code::Authentication
+                    | Code::SaslAuthenticationFailed
+                    | Code::SSL
+                    | Code::TopicAuthorizationFailed
+                    | Code::InvalidTopic
+                    | Code::Fatal
+            )
         )
-    )
 }
 
 /// Takes the client's own events, and fails if one is a refusal.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use firesteel_functions_structured::Options;
 use firesteel_types::{Error, Result, bail, error, unsupported};
 use parking_lot::Mutex;
-use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
@@ -147,7 +147,9 @@ impl Config {
     }
 
     pub fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(&self, context: C) -> Result<T> {
-        let config: ClientConfig = self.properties.clone().into_iter().collect();
+        let mut config: ClientConfig = self.properties.clone().into_iter().collect();
+        // A poll that meets a log line gives nothing, and would hide the errors behind it.
+        config.set_log_level(RDKafkaLogLevel::Emerg);
         config.create_with_context(context).map_err(|cause| match cause {
             // Its own text would show the value.
             KafkaError::ClientConfig(_, _, name, _) => {

@@ -17,6 +17,7 @@ use crate::layout::Split;
 use crate::listing::DataFile;
 
 const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'#').add(b'?').add(b'"').add(b'[').add(b']');
+const HIDDEN: &str = "firesteel.hidden";
 const METADATA: [(&str, DataType); 7] = [
     ("file_path", DataType::String),
     ("file_name", DataType::String),
@@ -37,9 +38,14 @@ pub fn file_url(file: &Location, local: &str) -> String {
 pub(crate) fn metadata_field(numbers_rows: bool, advice: Option<&str>) -> Field {
     let parts = &METADATA[..METADATA.len() - usize::from(!numbers_rows)];
     let parts = parts.iter().map(|(name, data_type)| Field::new(*name, data_type.clone(), false));
-    let mut marks = serde_json::json!({ "firesteel.hidden": true });
+    let mut marks = serde_json::json!({ HIDDEN: true });
     advice.into_iter().for_each(|advice| marks["advice"] = advice.into());
     Field { metadata: Some(marks.to_string().into()), ..Field::new("_metadata", DataType::structure(parts), false) }
+}
+
+/// Whether it is the `_metadata` that a source adds, and no stored column.
+pub fn is_metadata_field(field: &Field) -> bool {
+    field.metadata.as_ref().is_some_and(|marks| marks.contains(HIDDEN))
 }
 
 pub(crate) struct FileReader {

@@ -21,7 +21,7 @@ mod strings;
 mod text;
 mod write;
 
-pub use file_reader::file_url;
+pub use file_reader::{file_url, is_metadata_field};
 pub use files::{FILES, FileSet, TableFile, roots_of, unpack_files};
 pub use firesteel_operators::Bounds;
 pub use format::{ColumnSummary, format_name, in_parallel, read_values};

@@ -112,7 +112,7 @@ class SocketInput(Input):
             end = held.rfind(b"\n") + 1 if is_open else len(held)
             if end:
                 block = sc.parallelize([line.decode(errors="replace") for line in held[:end].splitlines()], 1)
-                # The block is then the only copy, and goes when the last RDD that is made of it does.
+                # The engine then holds the lines, until the last RDD that is made of them goes.
                 block.persist(self._level).localCheckpoint()
                 block.count()
                 self._blocks.put(block)

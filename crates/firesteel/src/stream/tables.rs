@@ -30,10 +30,13 @@ impl Watch {
             self.looked = Some(Instant::now());
             for source in crate::files::sources_of(plan) {
                 let [root] = firesteel_sources::roots_of(&*source) else { continue };
-                // A table that is one file has no log to list.
-                let log = root.join("_delta_log").list().unwrap_or_default();
+                if self.commits.get(root) == Some(&None) {
+                    continue;
+                }
+                // A table that is one file has no log to list, and a store that fails is asked again.
+                let Ok(log) = root.join("_delta_log").list() else { continue };
                 let last = log.into_iter().map(|entry| entry.location).rfind(|file| file.name().ends_with(".json"));
-                if last.is_some() && self.commits.insert(root.clone(), last.clone()) != Some(last) {
+                if self.commits.insert(root.clone(), last.clone()).flatten() != last {
                     engine.table_scans.invalidate(root);
                 }
             }

@@ -50,7 +50,7 @@ impl Planner<'_> {
         };
         let states = calls.iter().zip(&Accumulators::new(&stored)?.types).map(state).join(", ");
         let kind = if session.is_some() { "sessions" } else { "aggregation" };
-        let layout = format!("{kind} by {}: {states}", describe(&input.plan, key_exprs()));
+        let layout = format!("{kind} in {} mode by {}: {states}", self.mode, describe(&input.plan, key_exprs()));
         let time = timed.filter(|_| self.mode != OutputMode::Complete);
         let operation = Operation::Aggregate(Aggregation {
             keys: keys.iter().map(|key| key.expr.data_type().clone()).collect(),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use firesteel_functions_structured::Options;
 use firesteel_logical::{Logical, Unbounded};
 use firesteel_operators::Runtime;
-use firesteel_sources::{Open, list_files, open_files};
+use firesteel_sources::{Open, is_metadata_field, list_files, open_files};
 use firesteel_storage::{Entry, Location};
 use firesteel_types::{Field, Result, Settings, bail, error, unsupported};
 use itertools::Itertools;
@@ -136,8 +136,7 @@ impl FileStream {
         let path = source.path.clone().unwrap_or_default();
         let options =
             source.options.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("path")).cloned().collect_vec();
-        let is_added = |field: &&Field| field.metadata.as_ref().is_some_and(|marks| marks.contains("__metadata_col"));
-        let schema = source.fields.iter().filter(|field| !is_added(field)).cloned().collect();
+        let schema = source.fields.iter().filter(|field| !is_metadata_field(field)).cloned().collect();
         let mut stream = Self {
             root: Location::parse(&path, &settings)?,
             limits: Limits::of(&Options::new(&options))?,
