@@ -20,6 +20,7 @@ FLOORS = {
     ("doctests.py", "functions"): {"all": 98.0},
     ("doctests.py", "udf"): {"all": 100.0},
     ("doctests.py", "core", "accumulators"): {"all": 97.0},
+    ("doctests.py", "streaming"): {"all": 95.0},
     ("doctests.py", "io"): {"all": 92.0},
 }
 
