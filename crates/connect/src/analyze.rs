@@ -51,7 +51,7 @@ impl Converter<'_> {
                 Answer::IsLocal(answer::IsLocal { is_local: self.frame_of(asked.plan)?.is_local() })
             }
             Analyze::IsStreaming(asked) => {
-                self.frame_of(asked.plan).map(|_| Answer::IsStreaming(answer::IsStreaming { is_streaming: false }))?
+                Answer::IsStreaming(answer::IsStreaming { is_streaming: self.frame_of(asked.plan)?.is_stream() })
             }
             Analyze::InputFiles(asked) => {
                 Answer::InputFiles(answer::InputFiles { files: self.frame_of(asked.plan)?.input_files() })

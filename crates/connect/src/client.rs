@@ -15,6 +15,8 @@ use crate::operation::Operation;
 /// How many ended operations `GetStatus` can still tell of.
 const REMEMBERED_OPERATIONS: usize = 1000;
 
+type GraphCall = (Option<i64>, u32);
+
 pub(crate) struct Client {
     pub id: String,
     /// Lets a client notice that its session was lost and made anew.
@@ -25,7 +27,11 @@ pub(crate) struct Client {
     pub ended: Mutex<VecDeque<(String, crate::operation::Phase)>>,
     /// Checkpoints, by id.
     pub frames: Mutex<HashMap<String, Frame>>,
+    /// The last GraphFrames calls, each by its plan id and a checksum of its request.
+    pub graph_results: Mutex<VecDeque<(GraphCall, Frame)>>,
     pub artifacts: Mutex<HashMap<String, Bytes>>,
+    /// Those of `foreachBatch`, by token.
+    pub handoffs: Mutex<HashMap<String, std::sync::Weak<crate::batch_function::Handoff>>>,
     /// Refusals of settings that the client would hide, by key. They fail queries until the key is set again.
     pub refused_settings: Mutex<HashMap<String, Error>>,
 }
@@ -40,7 +46,9 @@ impl Client {
             operations: Mutex::default(),
             ended: Mutex::default(),
             frames: Mutex::default(),
+            graph_results: Mutex::default(),
             artifacts: Mutex::default(),
+            handoffs: Mutex::default(),
             refused_settings: Mutex::default(),
         }
     }

@@ -21,12 +21,15 @@ use crate::proto::interrupt_request::Interrupt;
 use crate::proto::release_execute_request::Release;
 use crate::proto::{self, ExecutePlanResponse};
 use crate::service::{Caller, Service, client_of, response};
+use crate::stream::{is_listening, send_events};
 
 /// Clients refuse a message over 128 MB.
 const MAX_BATCH_BYTES: usize = 32 << 20;
 
 /// The tag of an operation whose client holds one batch at a time, so that the result's size needs no limit.
 const STREAMED_TAG: &str = "firesteel.streamed";
+/// With a name after it, puts a query in that scheduling pool.
+const POOL_TAG: &str = "firesteel.pool.";
 
 /// Numbers an operation's responses and sends them.
 struct Responder<'a> {
@@ -87,6 +90,9 @@ impl<'a> Responder<'a> {
         let mut converter = Converter::new(service, self.client, job)?;
         match work(plan)? {
             Work::Query(relation) => self.rows_of(&converter.frame(*relation)?)?,
+            Work::Command(command) if is_listening(&command) => {
+                send_events(&self.client.session, job, &mut |event| self.respond(|it| it.response_type = Some(event)))?;
+            }
             Work::Command(command) => {
                 if let Some(result) = converter.command(*command)? {
                     self.respond(|response| response.response_type = Some(result))?;
@@ -133,7 +139,8 @@ impl Service {
         let mut options = request.request_options.iter().map(|option| &option.request_option);
         let reattachable =
             options.any(|option| matches!(option, Some(RequestOption::ReattachOptions(it)) if it.reattachable));
-        let job = if reattachable { Job::default() } else { caller.job().clone() };
+        let pool = request.tags.iter().find_map(|tag| tag.strip_prefix(POOL_TAG));
+        let job = if reattachable { Job::default() } else { caller.job().clone() }.in_pool(pool);
         let is_streamed = request.tags.iter().any(|tag| tag == STREAMED_TAG);
         let room = self.engine.most_result_bytes().filter(|_| !is_streamed).unwrap_or(usize::MAX);
         let operation = Arc::new(Operation::new(job.clone(), request.tags));
@@ -141,7 +148,8 @@ impl Service {
             bail!(Execution, "INVALID_HANDLE.OPERATION_ALREADY_EXISTS", "The operation {id} exists.");
         }
         if !reattachable {
-            let send = &mut |it| caller.send(it);
+            let is_live = matches!(request.plan.as_ref().and_then(|plan| plan.op_type.as_ref()), Some(proto::plan::OpType::Command(it)) if is_listening(it));
+            let send = &mut |it| caller.send(it).and_then(|()| if is_live { caller.flush() } else { Ok(()) });
             let mut responder = Responder::new(&client, &id, room, send);
             let outcome = contain_panic(|| responder.run(self, &job, request.plan));
             operation.finish(outcome.clone());

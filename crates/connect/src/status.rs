@@ -14,8 +14,9 @@ const MAX_STATUS_BYTES: usize = 1024;
 /// Each line is a SQLSTATE and then its conditions.
 const SQL_STATES: &str = include_str!("sql_states.txt");
 
-fn jvm_class(error: &Error) -> &'static str {
+pub(crate) fn jvm_class(error: &Error) -> &'static str {
     match error.class() {
+        _ if error.condition() == "STREAM_FAILED" => "org.apache.spark.sql.streaming.StreamingQueryException",
         ErrorClass::Parse => "org.apache.spark.sql.catalyst.parser.ParseException",
         ErrorClass::Analysis => "org.apache.spark.sql.AnalysisException",
         ErrorClass::Arithmetic => "java.lang.ArithmeticException",

@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use firesteel_analyzer::Relation;
 use firesteel_blocks::{BlockStore, Dataset, StorageLevel};
 use firesteel_logical::{CacheKey, Fingerprint, Logical, Source};
-use firesteel_operators::{Runtime, SpillFile};
+use firesteel_operators::Runtime;
 use firesteel_optimizer::Caches;
 use firesteel_plan::{Expr, Grouping, Name, PlanKind};
-use firesteel_types::{Result, bail, error};
+use firesteel_storage::Location;
+use firesteel_types::Result;
 use parking_lot::RwLock;
 
 use crate::files::sources_of;
@@ -20,14 +19,14 @@ use crate::session::State;
 use crate::{Frame, GLOBAL_VIEWS, Session};
 
 pub(crate) struct Cache {
-    store: Arc<BlockStore>,
+    pub store: Arc<BlockStore>,
     entries: RwLock<HashMap<CacheKey, Entry>>,
 }
 
 struct Entry {
     dataset: Arc<Dataset>,
     /// The files and folders that it was read from.
-    roots: Vec<PathBuf>,
+    roots: Vec<Location>,
     /// The one session that asked for it. None when others did too, or when all know it by a name.
     owner: Option<Weak<RwLock<State>>>,
 }
@@ -48,8 +47,8 @@ impl Cache {
     }
 
     /// Forgets what was read from this path, from within it or from around it.
-    pub fn invalidate(&self, path: &Path) {
-        self.release(|_, entry| entry.roots.iter().any(|root| root.starts_with(path) || path.starts_with(root)));
+    pub fn invalidate(&self, path: &Location) {
+        self.release(|_, entry| entry.roots.iter().any(|root| root.overlaps(path)));
     }
 
     fn release(&self, chosen: impl Fn(&CacheKey, &Entry) -> bool) {
@@ -77,8 +76,12 @@ impl Session {
         frame.keep(level, is_own).map(|()| frame)
     }
 
-    /// Frees what this session alone has cached, but for what a global view shows.
+    /// Stops its streams, and frees what this session alone has cached, but for what a global view shows.
     pub fn close(&self) {
+        self.streams().stop_all();
+        if !self.engine().cache.entries.read().values().any(|entry| entry.belongs_to(self)) {
+            return;
+        }
         let views: Vec<_> = self.engine().global_views.read().keys().cloned().collect();
         let frames = views.into_iter().filter_map(|view| self.table(&vec![GLOBAL_VIEWS.into(), view]).ok());
         let shown: Vec<_> = frames.map(|frame| frame.current_plan().cache_key()).collect();
@@ -92,7 +95,7 @@ impl Frame {
     }
 
     /// A table that can no longer be read fails the query that reads it, and not a question about the cache.
-    fn current_plan(&self) -> Logical {
+    pub(crate) fn current_plan(&self) -> Logical {
         let (plan, engine) = (self.relation.plan(), self.session.engine());
         engine.table_scans.refresh(&plan, &engine.runtime).unwrap_or(plan)
     }
@@ -104,7 +107,8 @@ impl Frame {
 
     fn keep(&self, level: StorageLevel, is_own: bool) -> Result<()> {
         let plan = self.current_plan();
-        if let Some(entry) = self.cache().entries.write().get_mut(&plan.cache_key()) {
+        let key = plan.cache_key();
+        if let Some(entry) = self.cache().entries.write().get_mut(&key) {
             if !(is_own && entry.belongs_to(&self.session)) {
                 entry.owner = None;
             }
@@ -114,7 +118,7 @@ impl Frame {
         let roots =
             sources_of(&plan).iter().flat_map(|source| firesteel_sources::roots_of(&**source)).cloned().collect();
         let owner = is_own.then(|| Arc::downgrade(&self.session.state));
-        self.cache().entries.write().entry(plan.cache_key()).or_insert(Entry { dataset, roots, owner });
+        self.cache().entries.write().entry(key).or_insert(Entry { dataset, roots, owner });
         Ok(())
     }
 
@@ -125,33 +129,6 @@ impl Frame {
 
     pub fn storage_level(&self) -> Option<StorageLevel> {
         self.cache().entries.read().get(&self.current_plan().cache_key()).map(|entry| entry.dataset.level())
-    }
-
-    /// The same rows without the plan that gave them, kept for as long as something reads them.
-    pub fn local_checkpoint(&self, eager: bool) -> Result<Frame> {
-        self.cut_lineage(eager, None)
-    }
-
-    /// Like [`Frame::local_checkpoint`], but the rows are kept in a file under `spark.checkpoint.dir`.
-    pub fn checkpoint(&self, eager: bool) -> Result<Frame> {
-        let settings = self.session.settings();
-        let Some(folder) = settings.get("spark.checkpoint.dir") else {
-            bail!(
-                Execution,
-                "CHECKPOINT_DIRECTORY_NOT_SET",
-                "Checkpoint directory has not been set. Call setCheckpointDir, or set spark.checkpoint.dir."
-            )
-        };
-        let file = SpillFile::named_in(&firesteel_sources::local_path(folder)?)
-            .map_err(|cause| error!(Execution, "IO_ERROR", "No checkpoint can be written to {folder}: {cause}."))?;
-        self.cut_lineage(eager, Some(file))
-    }
-
-    fn cut_lineage(&self, eager: bool, file: Option<Arc<SpillFile>>) -> Result<Frame> {
-        let plan = self.session.optimize(&self.relation.plan())?;
-        let dataset = self.cache().store.checkpoint(plan, self.fields(), file);
-        let frame = self.session.frame_of(Relation::scan(dataset.source()));
-        if eager { frame.fill().map(|()| frame) } else { Ok(frame) }
     }
 
     /// Reads every partition, which makes a kept frame compute them.

@@ -7,13 +7,10 @@ use std::sync::{Arc, OnceLock};
 use firesteel_logical::Routine;
 use firesteel_plan::{PythonFunction, PythonShape};
 use firesteel_types::{Field, Result, Settings, bail};
-use firesteel_workers::{Pool, PythonCode, PythonRoutine, choose_python};
+use firesteel_workers::{FILES_SETTING, Pool, PythonCode, PythonRoutine, choose_python};
 use tempfile::TempDir;
 
 use crate::Session;
-
-/// Tells workers the folder whose modules and archives they can import.
-const FILES_SETTING: &str = "spark.firesteel.python.files";
 
 #[derive(Default)]
 pub(crate) struct Python {
@@ -48,6 +45,15 @@ impl Session {
         Ok(std::fs::write(Path::new(self.settings().get(FILES_SETTING).unwrap_or_default()).join(name), contents)?)
     }
 
+    fn python(&self) -> std::ffi::OsString {
+        choose_python([self.engine().settings.get("spark.pyspark.python").map(Into::into)])
+    }
+
+    /// Runs the `main` of one of our modules, in the Python that workers run in.
+    pub fn python_command(&self, module: &str) -> std::process::Command {
+        firesteel_workers::python_command(&self.python(), module)
+    }
+
     pub(crate) fn routine(
         &self,
         function: &PythonFunction,
@@ -55,7 +61,7 @@ impl Session {
         output: &[Field],
         settings: &Settings,
     ) -> Arc<dyn Routine> {
-        let python = || choose_python([self.engine().settings.get("spark.pyspark.python").map(Into::into)]);
+        let python = || self.python();
         let pool =
             self.state.read().python.workers.get_or_init(|| Pool::new(python(), self.engine().runtime.cores())).clone();
         let code = PythonCode {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use firesteel_analyzer::{Relation, SqlFunction};
 use firesteel_catalog::DEFAULT_DATABASE;
+use firesteel_operators::Reports;
 use firesteel_plan::{Expr, Name, Options, Plan, PlanKind};
 use firesteel_sql::{Context, Parameters, Statement};
 use firesteel_types::arrow::{array_of, batch_of, schema_of};
@@ -12,6 +13,7 @@ use firesteel_types::{DataType, Field, Literal, Result, Settings, Value};
 use parking_lot::RwLock;
 
 use crate::engine::{Shared, apply_setting};
+use crate::pools::Pools;
 use crate::scope::Scope;
 use crate::{Engine, Frame, Job, contain_panic};
 
@@ -36,6 +38,10 @@ pub(crate) struct State {
     pub functions: BTreeMap<String, Arc<SqlFunction>>,
     pub variables: BTreeMap<String, Variable>,
     pub python: crate::python::Python,
+    pub streams: crate::stream::Streams,
+    pub pools: Arc<Pools>,
+    pub reports: Reports,
+    pub graphs: crate::graph::NumberedGraphs,
 }
 
 /// A temporary view. A DataFrame's is already analyzed, and one made in SQL is analyzed again at each use.
@@ -65,18 +71,26 @@ impl Session {
             functions: BTreeMap::new(),
             variables: BTreeMap::new(),
             python: Default::default(),
+            streams: Default::default(),
+            pools: engine.0.pools.clone(),
+            reports: Reports::default(),
+            graphs: Default::default(),
         };
-        Self { engine, state: Arc::new(RwLock::new(state)), job: Job::default(), frames: None }
+        Self { engine, state: Arc::new(RwLock::new(state)), job: Job::default(), frames: None }.under(&Job::default())
     }
 
     /// A new session that starts as a copy of this one.
     pub fn fork(&self) -> Self {
-        Self { state: Arc::new(RwLock::new(self.state.read().clone())), ..Self::new(self.engine.clone()) }
+        let state = State { graphs: Default::default(), ..self.state.read().clone() };
+        Self { state: Arc::new(RwLock::new(state)), ..Self::new(self.engine.clone()) }
+            .under(&Job::default())
     }
 
     /// A handle to this session whose work, and whose frames' work, belongs to the job.
     pub fn under(&self, job: &Job) -> Self {
-        Self { job: job.clone(), ..self.clone() }
+        let mut job = job.clone();
+        job.session = Arc::downgrade(&self.state);
+        Self { job, ..self.clone() }
     }
 
     /// A handle whose plans may take a column from any frame that the lookup knows.
@@ -94,6 +108,11 @@ impl Session {
 
     pub fn unset(&self, key: &str) {
         Arc::make_mut(&mut self.state.write().settings).unset(key);
+    }
+
+    /// What finished tasks have added to accumulators since the last call, as their workers put it.
+    pub fn take_reports(&self) -> Vec<Vec<u8>> {
+        self.state.read().reports.take()
     }
 
     pub fn current_database(&self) -> String {

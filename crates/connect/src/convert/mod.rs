@@ -1,12 +1,15 @@
 //! From the protocol's messages to the unresolved plan, and from types and values back.
 
 mod expression;
+mod graph;
+mod graph_messages;
 mod literal;
 mod local;
 mod nearest;
 mod python;
 mod relation;
 mod statistic;
+mod stream;
 mod types;
 
 use std::collections::HashMap;
@@ -24,7 +27,7 @@ use crate::{Service, proto};
 
 /// Converts one request. A relation that stands for a command or for rendered text is run on the way.
 pub(crate) struct Converter<'a> {
-    service: &'a Service,
+    pub service: &'a Service,
     pub client: &'a Client,
     pub session: Session,
     settings: Arc<Settings>,

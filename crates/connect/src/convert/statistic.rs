@@ -60,7 +60,6 @@ impl Converter<'_> {
 fn feature_name(relation: &RelType) -> &str {
     match relation {
         RelType::CommonInlineUserDefinedDataSource(_) => "Python data sources",
-        RelType::ApplyInPandasWithState(_) => "Structured Streaming",
         RelType::RelationChanges(_) => "reading a table's changes",
         RelType::MlRelation(_) => "pyspark.ml",
         RelType::Extension(extension) => &extension.type_url,
