@@ -54,6 +54,7 @@ def test_only_listed_partitions_count(hive, tmp_path):
     with pytest.raises(PySparkException, match="a location of its own"):
         hive.sql("INSERT INTO listed VALUES (1, '', 9)")
     hive.sql("DROP TABLE listed")
+    assert hive.sql(f"SELECT * FROM parquet.`{tmp_path}/elsewhere`").count() == 1
     assert (tmp_path / "t/k=2").is_dir()
 
 

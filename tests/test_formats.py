@@ -7,6 +7,7 @@ import random
 import uuid
 from pathlib import Path
 
+import fastavro
 import pyarrow as pa
 import pytest
 from pyarrow import orc
@@ -229,3 +230,26 @@ def test_binary_files(spark, tmp_path):
     assert frame.first().modificationTime.timestamp() == pytest.approx((tmp_path / "a.png").stat().st_mtime, abs=0.01)
     cause = failure(lambda: frame.write.format("binaryFile").save(str(tmp_path / "out")))
     assert cause.getCondition() == "UNSUPPORTED_FEATURE.WRITE_FOR_BINARY_SOURCE"
+
+
+def test_avro_goes_both_ways_with_fastavro(spark, tmp_path):
+    extras = """CAST(id / 7 AS DECIMAL(20, 3)) AS exact, timestamp_micros(id) AS instant, array(id, NULL) AS items,
+        named_struct('a', word) AS nested"""
+    frame = spark.sql(f"SELECT *, {extras} FROM ({FLAT})").where("id % 100 = 0")
+    frame.write.format("avro").save(str(tmp_path / "ours"), compression="deflate")
+    with next((tmp_path / "ours").glob("*.avro")).open("rb") as file:
+        reader = fastavro.reader(file)
+        records = list(reader)
+    assert records == frame.toArrow().to_pylist()
+    with (tmp_path / "theirs.avro").open("wb") as file:
+        fastavro.writer(file, reader.writer_schema, records, codec="bzip2", sync_interval=500)
+    assert spark.read.format("avro").load(str(tmp_path / "theirs.avro")).collect() == frame.collect()
+
+
+def test_avro_from_spark_2_is_rebased(spark, tmp_path):
+    day = {"name": "day", "type": {"type": "int", "logicalType": "date"}}
+    with (tmp_path / "old.avro").open("wb") as file:
+        # The day before the Gregorian calendar began.
+        rows, version = [{"day": -141428}], {"org.apache.spark.version": "2.4.8"}
+        fastavro.writer(file, {"type": "record", "name": "r", "fields": [day]}, rows, metadata=version)
+    assert spark.read.format("avro").load(str(tmp_path)).head()[0] == datetime.date(1582, 10, 4)

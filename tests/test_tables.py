@@ -78,3 +78,13 @@ def test_a_cached_table_keeps_its_rows_until_it_is_refreshed(spark, tmp_path):
     spark.sql("REFRESH TABLE pinned")
     assert spark.table("pinned").count() == 2
     spark.sql("DROP TABLE pinned")
+
+
+def test_hive_text_goes_by_the_tables_properties(spark, tmp_path):
+    (tmp_path / "a").write_text("id,tags,note\n1,a:1|b:x,\nx,,\\N\n2\n")
+    delimiters = "FIELDS TERMINATED BY ',' COLLECTION ITEMS TERMINATED BY '|' MAP KEYS TERMINATED BY ':'"
+    columns = "id INT, tags MAP<STRING, INT>, note STRING"
+    spark.sql(f"CREATE TABLE lazy ({columns}) ROW FORMAT DELIMITED {delimiters} LOCATION '{tmp_path}'")
+    spark.sql("ALTER TABLE lazy SET TBLPROPERTIES ('skip.header.line.count' = '1')")
+    assert spark.table("lazy").collect() == [(1, {"a": 1, "b": None}, ""), (None, {}, None), (2, None, None)]
+    spark.sql("DROP TABLE lazy")

@@ -9,7 +9,7 @@ use firesteel_logical::Source;
 use firesteel_operators::Runtime;
 use firesteel_optimizer::Caches;
 use firesteel_plan::{Expr, Files, Name, Options, PlanKind};
-use firesteel_sources::{Buckets, FileSet, Open, Save, TableFile, WrittenFile, in_parallel, list_files};
+use firesteel_sources::{Buckets, FileSet, HIVE_TEXT, Open, Save, TableFile, WrittenFile, in_parallel, list_files};
 use firesteel_sources::{parse_partition_folder, partition_value};
 use firesteel_storage::Location;
 use firesteel_types::{Field, Result, Settings, Value, bail, unsupported};
@@ -29,6 +29,17 @@ pub(crate) struct Stored {
     pub storage: Storage,
     pub folder: Location,
     pub catalog: Arc<dyn Catalog>,
+}
+
+/// Those of a table's properties that say how Hive's text is read.
+pub(crate) fn text_options<'a>(
+    storage: &Storage,
+    properties: impl IntoIterator<Item = (&'a String, &'a String)>,
+) -> Options {
+    let of_text = |key: &str| {
+        storage.format == HIVE_TEXT && ["skip.", "serialization.", "timestamp."].iter().any(|it| key.starts_with(it))
+    };
+    properties.into_iter().filter(|(key, _)| of_text(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 impl Session {
@@ -64,13 +75,11 @@ impl Session {
 
     pub(crate) fn stored_as(&self, address: &Address, table: &Table, storage: &Storage) -> Result<Stored> {
         let (folder, catalog) = (self.table_folder(address, storage)?, self.catalog()?);
-        Ok(Stored {
-            address: address.clone(),
-            columns: table.columns.0.clone(),
-            storage: storage.clone(),
-            folder,
-            catalog,
-        })
+        let storage = Storage {
+            options: [&storage.options[..], &text_options(storage, &table.properties)].concat(),
+            ..storage.clone()
+        };
+        Ok(Stored { address: address.clone(), columns: table.columns.0.clone(), storage, folder, catalog })
     }
 
     pub(crate) fn read_table(&self, table: Stored, given: &Options, settings: &Arc<Settings>) -> Result<Relation> {

@@ -41,12 +41,9 @@ pub(crate) fn format_of(place: &StorageDescriptor, table: &Properties) -> Result
         let codecs = table.iter().filter(|(key, _)| ["parquet.compression", "orc.compress"].contains(&key.as_str()));
         return Ok((format, codecs.map(|(key, value)| (key.clone(), value.clone())).collect()));
     }
-    let of_text = |key: &str| ["skip.", "serialization.", "timestamp."].iter().any(|prefix| key.starts_with(prefix));
-    options.extend(table.iter().filter(|(key, _)| of_text(key)).map(|(key, value)| (key.clone(), value.clone())));
     match serde.rsplit('.').next().unwrap_or_default() {
         _ if input != TEXT_INPUT => Err(format!("Hive tables of the input format {input}")),
         "LazySimpleSerDe" => Ok((HIVE_TEXT, options)),
-        "JsonSerDe" if serde.starts_with("org.apache.") => Ok(("json", Properties::new())),
         _ => Err(format!("Hive tables of the SerDe {serde}")),
     }
 }

@@ -165,6 +165,9 @@ fn storage_of(table: &hms::Table, properties: &Properties, columns: &[Field]) ->
             format.into()
         }
     };
+    if columns.is_empty() && provider.is_none() && format != "iceberg" {
+        facts.unreadable = Some("a Hive table whose columns only its SerDe knows".into());
+    }
     if get("transactional").as_deref() == Some("true") {
         facts.unreadable = Some("Hive's transactional tables".into());
     }

@@ -1,6 +1,7 @@
 //! Delta tables' rows. The log says which files to read, this engine reads and writes them, and a commit names the new
 //! ones. A change rewrites each file that holds a row which it touches.
 
+mod merge;
 mod rows;
 mod schema;
 mod upkeep;

@@ -16,7 +16,7 @@ use crate::delta::{DeltaWrite, path_named};
 use crate::files::format_or_default;
 use crate::schema::default_of;
 use crate::scope::{Found, Scope};
-use crate::stored::Stored;
+use crate::stored::{Stored, text_options};
 use crate::{Frame, SaveMode, Session, Write};
 
 const MOST_BUCKETS: usize = 100_000;
@@ -127,7 +127,8 @@ impl Session {
         }
         let query = table.query.as_ref().map(|query| self.frame(query)).transpose()?;
         self.settle_columns(stored, query.as_ref())?;
-        let whole = vec![("partitionOverwriteMode".into(), "static".into())];
+        let mut whole = text_options(&stored.storage, table.properties.iter().map(|(key, value)| (key, value)));
+        whole.push(("partitionOverwriteMode".into(), "static".into()));
         match &query {
             Some(rows) if stored.storage.format == "jdbc" => {
                 return stored.write(rows, SaveMode::ErrorIfExists, &whole, None).map(Some);
@@ -177,9 +178,6 @@ impl Session {
             ("delta" | "iceberg" | "jdbc", _) => format,
             _ => format_name(&format)?.into(),
         };
-        options.extend(
-            table.properties.iter().filter(|(key, _)| table.is_hive_table && key.starts_with("skip.")).cloned(),
-        );
         let (partition_by, location, is_hive_table) =
             (table.partition_by.clone(), location.map(|it| it.to_string()), table.is_hive_table);
         Ok(Storage { format, options, partition_by, location, buckets, is_hive_table, ..Storage::default() })
