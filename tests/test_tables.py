@@ -1,9 +1,11 @@
 """Buckets, `_metadata`, and what is said of a file that the defaults misread."""
 
 import json
+import os
 
 import pytest
 from pyspark.errors import PySparkException
+from pyspark.sql.functions import spark_partition_id, udf
 
 
 def test_a_bucket_is_a_partition(spark):
@@ -16,6 +18,19 @@ def test_a_bucket_is_a_partition(spark):
     assert spark.sql("SELECT count(*) FROM dealt a JOIN dealt b USING (id)").head()[0] == 1001
     assert "CLUSTERED BY (id)\nINTO 7 BUCKETS" in spark.sql("SHOW CREATE TABLE dealt").head()[0]
     spark.sql("DROP TABLE dealt")
+
+
+def test_rows_bucketed_alike_are_joined_where_they_are_read(spark):
+    executor = udf(lambda _: os.getppid(), "int")
+    for name in ("lefts", "rights"):
+        spark.range(0, 2000, 1, 1).write.bucketBy(32, "id").saveAsTable(name)
+    left, right = (spark.table(name).withColumn(name, executor("id")) for name in ("lefts", "rights"))
+    joined = left.join(right, left.id == right.id, "full")
+    rows = joined.select(spark_partition_id(), "lefts", "rights").collect()
+    assert (len(rows), len({row[0] for row in rows})) == (2000, 32)
+    assert all(row.lefts == row.rights for row in rows)
+    for name in ("lefts", "rights"):
+        spark.sql(f"DROP TABLE {name}")
 
 
 def test_metadata_is_reached_only_by_name(spark, tmp_path):
