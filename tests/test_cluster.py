@@ -76,7 +76,7 @@ def test_a_script_brings_its_folder_files_variables_and_settings(shell, submit):
 def test_only_what_a_killed_executor_held_is_computed_again(submit):
     source = """
         cached = spark.range(600_000, numPartitions=6).mapInArrow(noting, "id long").cache()
-        shuffled = spark.range(600_000, numPartitions=6).mapInArrow(noting, "id long").repartition(4).cache()
+        shuffled = spark.range(599_999, -1, -1, numPartitions=6).mapInArrow(noting, "id long").repartition(4).cache()
         for frame in (cached, shuffled):
             await_cores(3 if frame is cached else 2)
             frame.count()

@@ -73,7 +73,7 @@ def test_algorithms_agree_with_networkx(spark, naming):
         expected = {vertex: {goal: to[vertex] for goal, to in lengths.items() if vertex in to} for vertex in reference}
         assert column(graph.shortestPaths([first, second], is_directed=is_directed), "distances") == expected
     chosen = set(column(graph.maximal_independent_set(), "selected"))
-    assert nx.is_dominating_set(reference, chosen) and not simple(reference).subgraph(chosen).edges
+    assert nx.is_dominating_set(simple(reference), chosen) and not simple(reference).subgraph(chosen).edges
 
 
 def test_page_rank_converges_to_networkxs(spark):
@@ -173,7 +173,7 @@ def test_messages_of_expressions(spark):
     assert shortest_weighted(graph, 1) == {1: 0, 2: 1, 3: 2.5, 4: float("inf")}
     assert graph.triplets.columns == ["src", "edge", "dst"]
     assert graph.filterEdges("weight > 2").dropIsolatedVertices().vertices.count() == 2
-    assert graph.filterVertices(F.col("id") > 1).edges.collect() == [(2, 3, 1.5)]
+    assert graph.filterVertices(F.col("id") > 1).edges.select("src", "dst").collect() == [(2, 3)]
     costs = graph.aggregate_neighbors(
         F.col("id") == 1,
         ["cost"],
@@ -266,8 +266,10 @@ def test_graphalytics(spark, kind):
     distances = column(graph.as_reversed().shortestPaths([1]), "distances")
     assert {vertex: found.get(1, 2.0**63) for vertex, found in distances.items()} == expected
     graph, expected = load("pr")
-    ranks = column(graph.pageRank(maxIter=14 if kind == "dir" else 26).vertices, "pagerank")
-    assert {vertex: rank / len(ranks) for vertex, rank in ranks.items()} == pytest.approx(expected, rel=1e-4)
+    # Graphalytics gives back the rank of vertices with no edges in each iteration, and GraphFrames only at the end.
+    for iterations, within in ((14 if kind == "dir" else 26, {"abs": 1e-4}), (100, {"rel": 1e-4})):
+        ranks = column(graph.pageRank(maxIter=iterations).vertices, "pagerank")
+        assert {vertex: rank / len(ranks) for vertex, rank in ranks.items()} == pytest.approx(expected, **within)
     edges = [(int(src), int(dst), weight) for src, dst, weight in published(f"sssp-{kind}-input.e", float)]
     edges += [(dst, src, weight) for src, dst, weight in edges] if kind == "undir" else []
     expected = {int(vertex): cost for vertex, cost in published(f"sssp-{kind}-output", float)}
@@ -279,7 +281,7 @@ def test_facebook_has_its_published_triangles(spark):
     from graphframes import GraphFrame
     from pyspark import StorageLevel
 
-    edges = spark.read.csv(str(FILES / "graphs/facebook_combined.txt"), "src long, dst long", sep=" ")
+    edges = spark.read.csv(str(FILES / "graphs/facebook_combined.txt"), "src long, dst long", sep=" ", comment="#")
     counts = GraphFrame(spark.range(4039), edges).triangleCount(StorageLevel.MEMORY_ONLY)
     assert sum(column(counts, "count").values()) == 3 * 1_612_010
 

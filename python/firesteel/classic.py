@@ -136,6 +136,9 @@ def _supply_py4j_errors() -> None:
         vars(protocol).update(
             {name: type(name, (Exception,), {}) for name in ("Py4JError", "Py4JJavaError", "Py4JNetworkError")}
         )
-        package = ModuleType("py4j")
-        vars(package).update(protocol=protocol)
-        sys.modules.update({"py4j": package, "py4j.protocol": protocol})
+        package, gateway = ModuleType("py4j"), ModuleType("py4j.java_gateway")
+        vars(package).update(protocol=protocol, java_gateway=gateway)
+        sys.modules.update({"py4j": package, "py4j.protocol": protocol, "py4j.java_gateway": gateway})
+        # `graphframes.lib` imports these two for its JVM half, which never runs.
+        vars(gateway).update(JavaObject=type("JavaObject", (), {}))
+        vars(importlib.import_module("pyspark.sql.column")).setdefault("_to_seq", None)

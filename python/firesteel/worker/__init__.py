@@ -20,7 +20,8 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from firesteel import enable, shared
-from firesteel.worker.evaluate import Batches, Evaluator, evaluator_for
+from firesteel.worker.evaluate import Evaluator, evaluator_for
+from firesteel.worker.task import Batches
 
 _HEAD = struct.Struct("<cQ")
 _PACKAGE = str(Path(__file__).parents[1])
@@ -81,7 +82,7 @@ def _run_task(link: _Link, kept: dict[int, Evaluator]) -> None:
     batches = link.batches()
     context: Any = TaskContext._getOrCreate()
     context._partitionId = context._taskAttemptId = task["partition"]
-    context._stageId, context._attemptNumber, context._cpus = 0, 0, 1
+    context._stageId, context._attemptNumber, context._cpus = 0, task["attempt"], 1
     context._localProperties, context._resources = {}, {}
     if task["forget"]:
         kept.clear()
@@ -93,8 +94,7 @@ def _run_task(link: _Link, kept: dict[int, Evaluator]) -> None:
         lent: Iterator[pa.RecordBatch] = (batch for batch in batches)
         for batch in evaluate(task["partition"], lent):
             link.send_batch(batch)
-        shared.report_accumulators()
-        ending = b"E", b""
+        ending = b"E", shared.report_accumulators()
     except BaseException as error:
         shared.discard_accumulators()
         ending = b"X", _describe_failure(error).encode(errors="replace")
