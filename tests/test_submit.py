@@ -121,7 +121,7 @@ def test_a_signal_leaves_no_process_or_file(shell, signum):
 def test_what_needs_a_jvm_or_a_cluster_is_refused(shell):
     assert "no JVM" in shell.run("firesteel", "submit", "--class", "Main", "app.jar", expect=1)
     assert "no JVM" in shell.run("firesteel", "submit", "app.jar", expect=1)
-    assert "the master `yarn`" in shell.submit(OPENING, "--master", "yarn", expect=1)
+    assert "the master `spark://host`" in shell.submit(OPENING, "--master", "spark://host", expect=1)
     assert "missing.py" in shell.run("firesteel", "submit", "missing.py", expect=1)
 
 

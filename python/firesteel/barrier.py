@@ -162,10 +162,7 @@ def together(context: SparkContext, tasks: int, work: Callable[..., Iterable[Any
     """`work`, as one of a stage's `tasks`. The caller must see that the engine runs all of them at once."""
     if tasks > (cores := context.engine.cores):
         return functools.partial(_as_task, _Apart(tasks, cores), work)
-    if context.master.startswith("local"):
-        host = "127.0.0.1"
-    else:
-        host = context.getConf().get("spark.driver.host") or socket.gethostbyname(socket.gethostname())
-    coordinator = _coordinator(host)
+    given = None if context.master.startswith("local") else context.getConf().get("spark.driver.host")
+    coordinator = _coordinator(given or context.engine.host)
     greeting = [coordinator.secret, secrets.token_hex(8), tasks]
     return functools.partial(_in_gang, coordinator.server_address, greeting, work)

@@ -54,6 +54,9 @@ class Engine:
             raise EngineError(greeting["error"])
         self.socket: str = greeting["socket"]
         self.version: str = greeting["version"]
+        self.ui_url: str | None = greeting["ui"]
+        # Where executors can reach this machine.
+        self.host: str = greeting.get("host") or "127.0.0.1"
         self._cores: int = greeting["cores"]
         self.is_cluster = re.match(r"local(\[|$)", settings.get("spark.master", "local")) is None
         # The files that the program adds, and where the engine has them, which may be on another machine.

@@ -11,6 +11,7 @@ import importlib
 import os
 import sys
 import threading
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -47,6 +48,10 @@ def _withdraw_stand_ins() -> None:
 def import_client() -> None:
     if "pyspark.sql.connect.session" in sys.modules:
         return
+    # The client takes a program with no file, such as that of `python -c`, for its own doctests, and looks for Spark.
+    main = sys.modules["__main__"]
+    if main.__spec__ is None and not hasattr(main, "__file__"):
+        main.__spec__ = ModuleSpec("__main__", main.__loader__)  # type: ignore[arg-type]
     # Without pinned threads the client does not wrap each Column method to capture its caller's stack.
     os.environ.setdefault("PYSPARK_PIN_THREAD", "false")
     check_pandas, was_collecting = requirements.require_minimum_pandas_version, gc.isenabled()

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::Permissions;
+use std::net::IpAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use firesteel::{Engine, SPARK_VERSION};
 use firesteel_connect::{Service, serve_socket};
@@ -16,6 +18,9 @@ use tempfile::TempDir;
 /// A socket's path must fit in about a hundred bytes.
 const MAX_FOLDER_BYTES: usize = 70;
 
+/// How long cancelled writes get to remove their staging folders.
+pub(crate) const GRACE: Duration = Duration::from_secs(3);
+
 pub(crate) type Given = BTreeMap<String, String>;
 
 /// What a script is told once it can begin.
@@ -24,8 +29,11 @@ pub(crate) struct Greeting {
     pub socket: PathBuf,
     /// Where the engine looks for the files that the script adds.
     files: PathBuf,
+    /// Where executors can reach the script's machine.
+    pub host: Option<IpAddr>,
     cores: usize,
     version: String,
+    ui: Option<String>,
 }
 
 pub(crate) fn private_socket() -> Result<(TempDir, PathBuf, UnixListener)> {
@@ -54,9 +62,16 @@ impl Application {
         let service = Service::of_application(engine.clone(), settings, files.clone())?;
         let served = service.clone();
         std::thread::spawn(move || {
-            serve_socket(&served, &listener).inspect_err(|failure| eprintln!("firesteel: {failure}"))
+            serve_socket(&served, &listener).inspect_err(|failure| tracing::error!("{failure}"))
         });
-        let greeting = Greeting { socket: socket.clone(), files, cores: engine.cores(), version: SPARK_VERSION.into() };
+        let greeting = Greeting {
+            socket: socket.clone(),
+            files,
+            host: engine.cluster_address().map(|address| address.ip()),
+            cores: engine.cores(),
+            version: SPARK_VERSION.into(),
+            ui: engine.ui_url().map(Into::into),
+        };
         Ok((Self { service, socket, _folder: folder }, greeting))
     }
 }

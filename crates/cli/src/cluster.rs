@@ -10,7 +10,7 @@ use firesteel::{SECRET_VARIABLE, Secret};
 use firesteel_types::{Result, error};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::settings::{assignment, read_text};
+use crate::settings::{assignment, read_text, user_folder};
 
 pub(crate) const DEFAULT_PORT: u16 = 7077;
 
@@ -34,6 +34,8 @@ pub(crate) struct Executor {
     /// A setting, such as spark.local.dir. May be repeated.
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = assignment)]
     conf: Vec<(String, String)>,
+    #[arg(long, hide = true, env = firesteel::NAME_VARIABLE)]
+    name: Option<String>,
     /// For an executor that must not outlive its parent.
     #[arg(long, hide = true)]
     until_input_ends: bool,
@@ -59,7 +61,13 @@ impl Executor {
                 Ok(_) = is_orphan => false,
             }
         };
-        firesteel::run_executor(settings, (address_of(&self.master)?, self.host, self.port), known_secret()?, stop)
+        firesteel::run_executor(
+            settings,
+            (address_of(&self.master)?, self.host, self.port),
+            self.name,
+            known_secret()?,
+            stop,
+        )
     }
 }
 
@@ -72,8 +80,7 @@ pub(crate) fn address_of(master: &str) -> Result<SocketAddr> {
 }
 
 fn secret_file() -> PathBuf {
-    let usual = || std::env::home_dir().unwrap_or_default().join(".config");
-    std::env::var_os("XDG_CONFIG_HOME").map_or_else(usual, PathBuf::from).join("firesteel/cluster-secret")
+    user_folder("XDG_CONFIG_HOME", ".config").join("cluster-secret")
 }
 
 pub(crate) fn known_secret() -> Result<Secret> {

@@ -4,17 +4,12 @@
 //! One line of JSON comes in with the settings and one goes out with the socket. Anything more on the input, or its
 //! end, stops the engine, so it cannot outlive the program.
 
-use std::time::Duration;
-
 use firesteel::{Engine, Master};
 use firesteel_types::{Result, error};
 use serde_json::json;
 
-use crate::application::{Application, Given, Greeting};
+use crate::application::{Application, GRACE, Given, Greeting};
 use crate::tunnel::Tunnel;
-
-/// How long cancelled writes get to remove their staging folders.
-const GRACE: Duration = Duration::from_secs(3);
 
 pub(crate) fn run() -> Result<()> {
     let mut lines = std::io::stdin().lines();
@@ -38,6 +33,8 @@ fn serve(settings: &str, greet_and_wait: impl FnOnce(Greeting)) -> Result<()> {
         return Ok(());
     }
     let engine = Engine::new(settings)?;
+    engine.serve_ui()?;
+    crate::progress::show_progress(&engine);
     let (application, greeting) = Application::start(&engine, Given::new())?;
     greet_and_wait(greeting);
     drop(application);

@@ -18,7 +18,11 @@ pub(crate) struct ImportCheckpoint {
 
 impl ImportCheckpoint {
     pub fn run(self) -> Result<()> {
-        let batch = import_checkpoint(&self.from, &self.to, &self.settings.engine()?.session().settings())?;
+        let batch = import_checkpoint(
+            &self.from,
+            &self.to,
+            &firesteel::Engine::new(self.settings.settings()?)?.session().settings(),
+        )?;
         println!("The query will go on with batch {batch}.");
         Ok(())
     }

@@ -1,13 +1,13 @@
 //! `firesteel server`.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
-use std::time::Duration;
 
 use clap::Args;
 use firesteel::Engine;
 use firesteel_connect::{Service, serve_grpc};
 use firesteel_types::{Result, bail, error};
 
+use crate::application::GRACE;
 use crate::cluster::{DEFAULT_PORT, drivers_secret};
 use crate::settings::SettingFlags;
 use crate::tunnel::Applications;
@@ -49,7 +49,7 @@ impl Server {
             true => {
                 Engine::driver(self.settings.settings()?, (self.host, self.cluster_port).into(), drivers_secret()?)?
             }
-            false => self.settings.engine()?,
+            false => Engine::new(self.settings.settings_without_waiting()?)?,
         };
         let address = SocketAddr::new(host, self.port);
         let listener = TcpListener::bind(address)
@@ -66,8 +66,10 @@ impl Server {
             Applications::admit_to(&engine);
             println!("Executors and scripts join at firesteel://{address}");
         }
+        engine.serve_ui()?;
+        engine.ui_url().inspect(|url| println!("The web UI is at {url}"));
         let served = serve_grpc(Service::new(engine.clone()), listener, made.or(self.token).filter(|_| !self.no_auth));
-        engine.shut_down(Duration::from_secs(3));
+        engine.shut_down(GRACE);
         served
     }
 }

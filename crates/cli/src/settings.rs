@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use firesteel::Engine;
 use firesteel_types::{Result, error};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct SettingFlags {
-    /// Where to run: local, local[N], local[*], local-cluster[N,CORES,MB] or firesteel://HOST:PORT.
+    /// Where to run: local, local[N], local[*], local-cluster[N,CORES,MB], firesteel://HOST:PORT, k8s://HOST:PORT or yarn.
     #[arg(long)]
     master: Option<String>,
     /// The application's name.
@@ -18,6 +17,21 @@ pub(crate) struct SettingFlags {
     /// The engine's memory budget, such as 4g.
     #[arg(long, value_name = "SIZE")]
     driver_memory: Option<String>,
+    /// For a driver in a container.
+    #[arg(long, value_name = "N")]
+    driver_cores: Option<String>,
+    /// How many executors to ask Kubernetes or YARN for. By default, 2.
+    #[arg(long, value_name = "N")]
+    num_executors: Option<String>,
+    /// The cores of each of those. By default, 1.
+    #[arg(long, value_name = "N")]
+    executor_cores: Option<String>,
+    /// The memory budget of each of those. By default, 1g.
+    #[arg(long, value_name = "SIZE")]
+    executor_memory: Option<String>,
+    /// YARN's queue.
+    #[arg(long)]
+    queue: Option<String>,
     /// A Spark setting. May be repeated.
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = assignment)]
     conf: Vec<(String, String)>,
@@ -45,15 +59,34 @@ impl SettingFlags {
         let defaults = defaults.filter(|_| self.load_spark_defaults || self.properties_file.is_none());
         let files = defaults.into_iter().chain(self.properties_file).chain(self.extra_properties_file);
         let text = files.map(|file| read_text(&file)).collect::<Result<Vec<_>>>()?.join("\n\n");
-        let named =
-            [("spark.master", self.master), ("spark.app.name", self.name), ("spark.driver.memory", self.driver_memory)];
+        let named = [
+            ("spark.master", self.master),
+            ("spark.app.name", self.name),
+            ("spark.driver.memory", self.driver_memory),
+            ("spark.driver.cores", self.driver_cores),
+            ("spark.executor.instances", self.num_executors),
+            ("spark.executor.cores", self.executor_cores),
+            ("spark.executor.memory", self.executor_memory),
+            ("spark.yarn.queue", self.queue),
+        ];
         let named = named.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
         Ok(properties(&text).into_iter().chain(self.conf).chain(named).collect())
     }
 
-    pub fn engine(self) -> Result<Engine> {
-        Engine::new(self.settings()?)
+    /// For a program that has no use for the count of cores, and so can begin before its executors have joined.
+    pub fn settings_without_waiting(self) -> Result<BTreeMap<String, String>> {
+        let mut settings = self.settings()?;
+        if settings.get("spark.master").is_some_and(|master| master == "yarn" || master.starts_with("k8s:")) {
+            settings.entry("spark.scheduler.minRegisteredResourcesRatio".into()).or_insert("0".into());
+        }
+        Ok(settings)
     }
+}
+
+/// Our folder in one of the user's, which a variable may move from its usual place in their home.
+pub(crate) fn user_folder(variable: &str, usual: &str) -> PathBuf {
+    let usual = || std::env::home_dir().unwrap_or_default().join(usual);
+    std::env::var_os(variable).map_or_else(usual, PathBuf::from).join("firesteel")
 }
 
 pub(crate) fn read_text(file: &Path) -> Result<String> {

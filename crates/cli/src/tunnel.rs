@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use firesteel::{Connection, Engine, Secret, connect_client, io_runtime};
+use firesteel::{Connection, Engine, Secret, Session, connect_client, io_runtime};
 use firesteel_types::{Result, bail, error};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -29,23 +29,35 @@ const BUFFER_BYTES: usize = 256 << 10;
 const WAREHOUSE: &str = "spark.sql.warehouse.dir";
 
 #[derive(Serialize, Deserialize)]
-enum Opening {
+pub(crate) enum Opening {
     Start(Given),
+    /// A session for `firesteel sql`.
+    Sql(Given),
     /// Names an application by its socket.
     Join(PathBuf),
 }
 
-type Line = BufReader<Connection>;
+pub(crate) type Line = BufReader<Connection>;
 
-async fn send(line: &mut Line, message: &impl Serialize) -> Result<()> {
+pub(crate) async fn send(line: &mut (impl tokio::io::AsyncWrite + Unpin), message: &impl Serialize) -> Result<()> {
     line.write_all(format!("{}\n", serde_json::json!(message)).as_bytes()).await?;
     Ok(line.flush().await?)
 }
 
-async fn receive<T: DeserializeOwned>(line: &mut Line) -> Result<T> {
+pub(crate) async fn receive<T: DeserializeOwned>(line: &mut Line) -> Result<T> {
     let mut text = String::new();
     timeout(SILENCE_LIMIT, line.read_line(&mut text)).await.map_err(std::io::Error::from)??;
     Ok(serde_json::from_str(&text).map_err(std::io::Error::from)?)
+}
+
+/// Connects to a driver, and opens with the settings.
+pub(crate) fn open_line(driver: &str, mut settings: Given, opening: fn(Given) -> Opening) -> Result<Line> {
+    let (address, secret) = (address_of(driver)?, known_secret()?);
+    settings.insert("spark.firesteel.workingDirectory".into(), std::env::current_dir()?.to_string_lossy().into());
+    io_runtime()?.block_on(async {
+        let mut line = BufReader::new(connect_client(address, &secret).await?);
+        send(&mut line, &opening(settings)).await.map(|()| line)
+    })
 }
 
 /// Ends when the other end has gone, or has long been silent.
@@ -85,14 +97,13 @@ pub(crate) struct Tunnel {
 }
 
 impl Tunnel {
-    pub fn open(driver: &str, mut settings: Given) -> Result<(Self, Greeting)> {
+    pub fn open(driver: &str, settings: Given) -> Result<(Self, Greeting)> {
         let (address, secret) = (address_of(driver)?, known_secret()?);
         let (folder, socket, listener) = private_socket()?;
-        settings.insert("spark.firesteel.workingDirectory".into(), std::env::current_dir()?.to_string_lossy().into());
+        let mut line = open_line(driver, settings, Opening::Start)?;
         io_runtime()?.block_on(async {
-            let mut line = BufReader::new(connect_client(address, &secret).await?);
-            send(&mut line, &Opening::Start(settings)).await?;
             let mut greeting = receive::<Result<Greeting>>(&mut line).await??;
+            greeting.host = Some(line.get_ref().get_ref().0.local_addr()?.ip());
             listener.set_nonblocking(true)?;
             let (listener, application) =
                 (UnixListener::from_std(listener)?, std::mem::replace(&mut greeting.socket, socket));
@@ -143,6 +154,11 @@ impl Applications {
         let mut line = BufReader::new(connection);
         let settings = match receive(&mut line).await? {
             Opening::Start(settings) => settings,
+            Opening::Sql(settings) => {
+                let session = self.session(&settings);
+                send(&mut line, &session.as_ref().map(|_| self.engine.ui_url())).await?;
+                return crate::sql::remote::serve(self.engine.clone(), session?, line).await;
+            }
             Opening::Join(socket) => {
                 let ended = self.running.lock().get(&socket).cloned();
                 let ended = ended
@@ -151,10 +167,11 @@ impl Applications {
                 return Ok(());
             }
         };
-        let (application, greeting) = match self.start(settings) {
-            Ok(started) => started,
-            Err(refusal) => return send(&mut line, &Err::<(), _>(refusal)).await,
-        };
+        let (application, greeting) =
+            match self.check(&settings).and_then(|()| Application::start(&self.engine, settings)) {
+                Ok(started) => started,
+                Err(refusal) => return send(&mut line, &Err::<(), _>(refusal)).await,
+            };
         self.running.lock().insert(application.socket.clone(), CancellationToken::new());
         if send(&mut line, &Ok::<_, ()>(greeting)).await.is_ok() {
             _ = stay_in_touch(line).await;
@@ -165,7 +182,12 @@ impl Applications {
         Ok(())
     }
 
-    fn start(&self, settings: Given) -> Result<(Application, Greeting)> {
+    fn session(&self, settings: &Given) -> Result<Session> {
+        let session = self.check(settings).map(|()| self.engine.session())?;
+        settings.iter().try_for_each(|(key, value)| session.set(key, value)).map(|()| session)
+    }
+
+    fn check(&self, settings: &Given) -> Result<()> {
         let ours = self.engine.session().settings();
         if let Some(folder) = settings.get(WAREHOUSE).filter(|folder| Some(folder.as_str()) != ours.get(WAREHOUSE)) {
             bail!(
@@ -174,6 +196,6 @@ impl Applications {
                 "All scripts on a cluster share its warehouse. Give {WAREHOUSE}={folder} to `firesteel server`."
             );
         }
-        Application::start(&self.engine, settings)
+        self.engine.admit().map(drop)
     }
 }

@@ -19,6 +19,6 @@ mod sources;
 mod store;
 mod torrent;
 
-pub use driver::{ClientDoor, Driver, DriverOptions};
-pub use executor::{Executor, ExecutorOptions, Kinds, Unpack};
+pub use driver::{Allocation, Allocator, ClientDoor, Driver, DriverOptions, Manager};
+pub use executor::{Executor, ExecutorOptions, Kinds, Unpack, address_towards};
 pub use net::{Connection, Secret, connect_client};

@@ -24,6 +24,8 @@ pub(crate) enum Peer {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Profile {
+    /// What its cluster manager calls it.
+    pub name: Option<String>,
     pub address: SocketAddr,
     pub cores: usize,
     pub memory: usize,
@@ -62,6 +64,8 @@ pub(crate) struct Done {
     /// All buckets in order, as one batch, if the executor did not keep them.
     pub returned: Option<Bytes>,
     pub reports: Vec<Bytes>,
+    /// What the executor has measured of all of its tasks of this plan.
+    pub operators: Vec<firesteel_events::Operator>,
 }
 
 /// A dataset that executors keep.
@@ -93,6 +97,7 @@ pub(crate) enum Request {
     Beat {
         executor: Id,
         held: Vec<Id>,
+        load: firesteel_events::Executor,
     },
     /// Answered once others have the executor's cached partitions.
     Leave(Id),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
-use firesteel::{Frame, Job, contain_panic};
+use firesteel::{Frame, Job, Label, contain_panic};
 use firesteel_types::{DataType, Error, Result, bail, error};
 use prost::Message;
 use uuid::Uuid;
@@ -13,9 +13,12 @@ use uuid::Uuid;
 use crate::client::Client;
 use crate::convert::{Converter, export_literal, export_type};
 use crate::decode::{Work, work};
-use crate::operation::{Operation, Phase};
+use crate::operation::{Operation, Phase, response_id};
 use crate::proto::execute_plan_request::request_option::RequestOption;
-use crate::proto::execute_plan_response::{ArrowBatch, ObservedMetrics, ResponseType, ResultComplete};
+use crate::proto::execute_plan_response::execution_progress::StageInfo;
+use crate::proto::execute_plan_response::{
+    ArrowBatch, ExecutionProgress, ObservedMetrics, ResponseType, ResultComplete,
+};
 use crate::proto::get_status_response::{OperationStatus, operation_status::OperationState};
 use crate::proto::interrupt_request::Interrupt;
 use crate::proto::release_execute_request::Release;
@@ -28,8 +31,19 @@ const MAX_BATCH_BYTES: usize = 32 << 20;
 
 /// The tag of an operation whose client holds one batch at a time, so that the result's size needs no limit.
 const STREAMED_TAG: &str = "firesteel.streamed";
-/// With a name after it, puts a query in that scheduling pool.
-const POOL_TAG: &str = "firesteel.pool.";
+/// The tag of an operation whose client wants progress messages, though it cannot reattach.
+const PROGRESS_TAG: &str = "firesteel.progress";
+
+/// A tag cannot hold a comma, so a group and a description are in hexadecimal.
+fn label_of(tags: &[String]) -> Label {
+    let after = |prefix| tags.iter().find_map(|tag| tag.strip_prefix(prefix));
+    let decoded = |prefix| String::from_utf8(hex::decode(after(prefix)?).ok()?).ok();
+    Label {
+        pool: after("firesteel.pool.").map(Into::into),
+        group: decoded("group-"),
+        description: decoded("description-"),
+    }
+}
 
 /// Numbers an operation's responses and sends them.
 struct Responder<'a> {
@@ -39,7 +53,7 @@ struct Responder<'a> {
     rows: i64,
     /// How many more bytes of rows may be sent.
     room: usize,
-    send: &'a mut dyn FnMut(Bytes) -> Result<()>,
+    send: &'a mut dyn FnMut(ExecutePlanResponse) -> Result<()>,
 }
 
 impl<'a> Responder<'a> {
@@ -47,18 +61,18 @@ impl<'a> Responder<'a> {
         client: &'a Client,
         operation_id: &'a str,
         room: usize,
-        send: &'a mut dyn FnMut(Bytes) -> Result<()>,
+        send: &'a mut dyn FnMut(ExecutePlanResponse) -> Result<()>,
     ) -> Self {
         Self { client, operation_id, count: 0, rows: 0, room, send }
     }
 
     fn respond(&mut self, fill: impl FnOnce(&mut ExecutePlanResponse)) -> Result<()> {
-        let id = Uuid::from_u128(self.count as u128).to_string();
+        let id = response_id(self.count);
         let mut message =
             response!(self.client, ExecutePlanResponse { operation_id: self.operation_id.into(), response_id: id });
         fill(&mut message);
         self.count += 1;
-        (self.send)(message.encode_to_vec().into())
+        (self.send)(message)
     }
 
     /// The schema goes with the first batch, and there is always one.
@@ -139,34 +153,62 @@ impl Service {
         let mut options = request.request_options.iter().map(|option| &option.request_option);
         let reattachable =
             options.any(|option| matches!(option, Some(RequestOption::ReattachOptions(it)) if it.reattachable));
-        let pool = request.tags.iter().find_map(|tag| tag.strip_prefix(POOL_TAG));
-        let job = if reattachable { Job::default() } else { caller.job().clone() }.in_pool(pool);
+        let is_watched = reattachable || request.tags.iter().any(|tag| tag == PROGRESS_TAG);
+        let job = if is_watched { Job::default() } else { caller.job().clone() }.labelled(label_of(&request.tags));
         let is_streamed = request.tags.iter().any(|tag| tag == STREAMED_TAG);
         let room = self.engine.most_result_bytes().filter(|_| !is_streamed).unwrap_or(usize::MAX);
-        let operation = Arc::new(Operation::new(job.clone(), request.tags));
+        let is_live = matches!(request.plan.as_ref().and_then(|plan| plan.op_type.as_ref()), Some(proto::plan::OpType::Command(it)) if is_listening(it));
+        let admission = (!is_live).then(|| self.engine.admit()).transpose()?;
+        let operation = Arc::new(Operation::new(job.clone(), request.tags, admission));
         if !Arc::ptr_eq(client.operations.lock().entry(id.clone()).or_insert_with(|| operation.clone()), &operation) {
             bail!(Execution, "INVALID_HANDLE.OPERATION_ALREADY_EXISTS", "The operation {id} exists.");
         }
-        if !reattachable {
-            let is_live = matches!(request.plan.as_ref().and_then(|plan| plan.op_type.as_ref()), Some(proto::plan::OpType::Command(it)) if is_listening(it));
-            let send = &mut |it| caller.send(it).and_then(|()| if is_live { caller.flush() } else { Ok(()) });
+        if !is_watched {
+            let send = &mut |it: ExecutePlanResponse| {
+                caller.send(it.encode_to_vec().into()).and_then(|()| if is_live { caller.flush() } else { Ok(()) })
+            };
             let mut responder = Responder::new(&client, &id, room, send);
             let outcome = contain_panic(|| responder.run(self, &job, request.plan));
             operation.finish(outcome.clone());
             client.release(&id);
             return outcome;
         }
-        let (service, producer) = (self.clone(), operation.clone());
-        tokio::task::spawn_blocking(move || {
-            let send = &mut |it| producer.push(it);
+        let (service, producer, own) = (self.clone(), operation.clone(), (client.clone(), id.clone()));
+        let produce = move || {
+            let (send, (client, id)) = (&mut |it| producer.push(it), own);
             let mut responder = Responder::new(&client, &id, room, send);
             producer.finish(contain_panic(|| {
                 responder.run(&service, &job, request.plan)?;
                 responder
                     .respond(|response| response.response_type = Some(ResponseType::ResultComplete(ResultComplete {})))
             }));
+        };
+        if reattachable {
+            tokio::task::spawn_blocking(produce);
+        } else {
+            std::thread::Builder::new().stack_size(firesteel::STACK_BYTES).spawn(produce)?;
+        }
+        let outcome = operation.attach(0, caller, &|| self.progress(&client, &id, &operation.job));
+        if !reattachable {
+            client.release(&id);
+        }
+        outcome
+    }
+
+    /// Nothing while the operation runs no plan.
+    fn progress(&self, client: &Client, operation_id: &str, job: &Job) -> Option<ExecutePlanResponse> {
+        let stages = job.stages(&self.engine).into_iter().map(|stage| StageInfo {
+            stage_id: stage.id as i64,
+            num_tasks: stage.task_count as i64,
+            num_completed_tasks: stage.tasks_done as i64,
+            done: stage.tasks_done >= stage.task_count,
+            input_bytes_read: 0,
         });
-        operation.attach(0, caller)
+        let stages = Some(stages.collect::<Vec<_>>()).filter(|stages| !stages.is_empty())?;
+        let left: i64 = stages.iter().map(|stage| stage.num_tasks - stage.num_completed_tasks).sum();
+        let progress = ExecutionProgress { num_inflight_tasks: left.min(self.engine.cores() as i64), stages };
+        let response_type = Some(ResponseType::ExecutionProgress(progress));
+        Some(response!(client, ExecutePlanResponse { operation_id: operation_id.into(), response_type: response_type }))
     }
 
     pub(crate) fn reattach(&self, request: proto::ReattachExecuteRequest, caller: &mut dyn Caller) -> Result<()> {
@@ -179,7 +221,9 @@ impl Service {
             bail!(Execution, "INVALID_HANDLE.OPERATION_NOT_FOUND", "There is no operation {id}.");
         };
         let last = request.last_response_id.as_deref().map(response_number).transpose()?;
-        operation.attach(last.map_or(0, |last| last.saturating_add(1)), caller)
+        operation.attach(last.map_or(0, |last| last.saturating_add(1)), caller, &|| {
+            self.progress(&client, id, &operation.job)
+        })
     }
 
     pub(crate) fn release_execute(

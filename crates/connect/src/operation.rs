@@ -10,12 +10,19 @@ use bytes::Bytes;
 use firesteel::Job;
 use firesteel_types::{Result, bail};
 use parking_lot::{Condvar, Mutex};
+use prost::Message;
 
+use crate::proto::ExecutePlanResponse;
 use crate::service::Caller;
 
 const UNSENT_BYTES: usize = 8 << 20;
 const RETRY_BYTES: usize = 16 << 20;
 const POLL: Duration = Duration::from_millis(100);
+const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
+
+pub(crate) fn response_id(number: usize) -> String {
+    uuid::Uuid::from_u128(number as u128).to_string()
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -28,6 +35,8 @@ pub(crate) enum Phase {
 pub(crate) struct Operation {
     pub job: Job,
     pub tags: Vec<String>,
+    /// A server that stops waits until the client has released it.
+    _admission: Option<firesteel::Admission>,
     buffer: Mutex<Buffer>,
     changed: Condvar,
 }
@@ -50,6 +59,11 @@ impl Buffer {
         self.responses.range(range).map(Bytes::len).sum()
     }
 
+    fn add(&mut self, response: ExecutePlanResponse) {
+        let response_id = response_id(self.first + self.responses.len());
+        self.responses.push_back(ExecutePlanResponse { response_id, ..response }.encode_to_vec().into());
+    }
+
     fn forget_first(&mut self) {
         self.responses.pop_front();
         self.first += 1;
@@ -58,17 +72,17 @@ impl Buffer {
 }
 
 impl Operation {
-    pub fn new(job: Job, tags: Vec<String>) -> Self {
-        Self { job, tags, buffer: Mutex::default(), changed: Condvar::new() }
+    pub fn new(job: Job, tags: Vec<String>, admission: Option<firesteel::Admission>) -> Self {
+        Self { job, tags, _admission: admission, buffer: Mutex::default(), changed: Condvar::new() }
     }
 
-    pub fn push(&self, response: Bytes) -> Result<()> {
+    pub fn push(&self, response: ExecutePlanResponse) -> Result<()> {
         let mut buffer = self.buffer.lock();
         while buffer.bytes(buffer.sent..) > UNSENT_BYTES && !self.job.is_cancelled() {
             self.changed.wait_for(&mut buffer, POLL);
         }
         self.job.check()?;
-        buffer.responses.push_back(response);
+        buffer.add(response);
         self.changed.notify_all();
         Ok(())
     }
@@ -79,7 +93,13 @@ impl Operation {
     }
 
     /// Sends the responses from this number on, until the end, the caller's going or another attachment.
-    pub fn attach(&self, from: usize, caller: &mut dyn Caller) -> Result<()> {
+    /// When there has been nothing to send for a while, it sends `progress`.
+    pub fn attach(
+        &self,
+        from: usize,
+        caller: &mut dyn Caller,
+        progress: &dyn Fn() -> Option<ExecutePlanResponse>,
+    ) -> Result<()> {
         let mut buffer = self.buffer.lock();
         if !(buffer.first..=buffer.first + buffer.responses.len()).contains(&from) {
             bail!(
@@ -90,7 +110,7 @@ impl Operation {
         }
         buffer.listener += 1;
         (buffer.sent, buffer.detached_at) = (from - buffer.first, None);
-        let listener = buffer.listener;
+        let (listener, mut quiet_since) = (buffer.listener, Instant::now());
         let outcome = loop {
             if buffer.listener != listener {
                 bail!(Execution, "INVALID_CURSOR.DISCONNECTED", "Another call has attached to this operation.");
@@ -102,11 +122,18 @@ impl Operation {
                     buffer.forget_first();
                 }
                 self.changed.notify_all();
-                if parking_lot::MutexGuard::unlocked(&mut buffer, || caller.send(response)).is_err() {
+                if parking_lot::MutexGuard::unlocked(&mut buffer, || {
+                    caller.send(response).and_then(|()| caller.flush())
+                })
+                .is_err()
+                {
                     break Ok(());
                 }
             } else if let Some(outcome) = &buffer.outcome {
                 break outcome.clone();
+            } else if quiet_since.elapsed() >= PROGRESS_PERIOD {
+                quiet_since = Instant::now();
+                progress().into_iter().for_each(|response| buffer.add(response));
             } else {
                 self.changed.wait_for(&mut buffer, POLL);
             }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -20,7 +20,7 @@ use crate::decode::{decode, required};
 use crate::proto::{self, UserContext};
 use crate::status;
 
-const SESSION_IDLE_LIMIT: Duration = Duration::from_secs(3600);
+const DETACHED_LIMIT_IN_DRAIN: Duration = Duration::from_secs(5);
 const REMEMBERED_ERRORS: usize = 64;
 const DETACHED_LIMIT: &str = "spark.connect.execute.manager.detachedTimeoutSeconds";
 
@@ -90,7 +90,16 @@ impl Service {
 
     fn of(template: Session, engine: Engine, files: Option<PathBuf>) -> Arc<Self> {
         let (clients, retained, errors, is_closed) = Default::default();
-        Arc::new_cyclic(|this| Self { engine, this: this.clone(), clients, retained, errors, template, files, is_closed })
+        Arc::new_cyclic(|this| Self {
+            engine,
+            this: this.clone(),
+            clients,
+            retained,
+            errors,
+            template,
+            files,
+            is_closed,
+        })
     }
 
     /// Sessions that were copied from one another share their reports.
@@ -176,12 +185,15 @@ impl Service {
     }
 
     /// Frees what vanished clients left behind.
-    pub(crate) fn sweep(&self) {
+    pub(crate) fn sweep(&self, idle_limit: Duration) {
         let is_abandoned = |_: &Key, client: &mut Arc<Client>| {
             let patience =
                 client.session.settings().number(DETACHED_LIMIT).and_then(|seconds| u64::try_from(seconds).ok());
-            client.release_detached(Duration::from_secs(patience.unwrap_or_default()));
-            client.session.streams().active().is_empty() && client.operations.lock().is_empty() && client.last_used.lock().elapsed() >= SESSION_IDLE_LIMIT
+            let limit = if self.engine.events().is_draining() { DETACHED_LIMIT_IN_DRAIN } else { Duration::MAX };
+            client.release_detached(Duration::from_secs(patience.unwrap_or_default()).min(limit));
+            client.session.streams().active().is_empty()
+                && client.operations.lock().is_empty()
+                && client.last_used.lock().elapsed() >= idle_limit
         };
         let abandoned: Vec<_> = self.clients.lock().extract_if(is_abandoned).collect();
         abandoned.iter().for_each(|(_, client)| client.close());

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use firesteel_cluster::{ClientDoor, Driver, Secret};
+use firesteel_cluster::{Allocator, ClientDoor, Driver, Secret};
 use firesteel_operators::{Runtime, RuntimeOptions};
 use firesteel_storage::Location;
 use firesteel_types::{Result, Settings, unsupported};
@@ -14,7 +14,9 @@ use parking_lot::RwLock;
 
 use crate::Session;
 use crate::cache::Cache;
-use crate::cluster::{LocalExecutors, Master, start_driver};
+use crate::cluster::{Master, start_driver};
+use crate::drain::Admission;
+use crate::monitor::Monitor;
 use crate::pools::Pools;
 use crate::session::View;
 use crate::table_scans::TableScans;
@@ -55,8 +57,10 @@ pub(crate) struct Shared {
     pub cache: Cache,
     pub table_scans: TableScans,
     pub pools: Arc<Pools>,
-    driver: Option<Arc<Driver>>,
-    children: Option<Arc<LocalExecutors>>,
+    pub monitor: Monitor,
+    pub admissions: Admission,
+    pub driver: Option<Arc<Driver>>,
+    allocator: Option<Allocator>,
     /// How many handles to the runtime there are while no work is under way.
     own_handles: usize,
     most_result_bytes: Option<usize>,
@@ -77,12 +81,12 @@ impl Engine {
         let settings = settings_of(given)?;
         match Master::parse(settings.get("spark.master").unwrap_or("local[*]"))? {
             Master::Local(cores) => Self::of(runtime_of(&settings, cores, DRIVER_MEMORY)?, settings, None, None),
-            Master::LocalCluster { executors, cores, megabytes } => {
+            Master::Remote(_) => Err(unsupported!("a firesteel:// master here. It is for scripts and shells")),
+            managed => {
                 let runtime = runtime_of(&settings, None, DRIVER_MEMORY)?;
-                let (driver, children) = LocalExecutors::start(&runtime, &settings, (executors, cores, megabytes))?;
-                Self::of(runtime, settings, Some(driver), Some(children))
+                let (driver, allocator) = managed.start(&runtime, &settings)?;
+                Self::of(runtime, settings, Some(driver), Some(allocator))
             }
-            Master::Remote(_) => Err(unsupported!("a firesteel:// master here. It is for `submit` and for Python")),
         }
     }
 
@@ -103,7 +107,7 @@ impl Engine {
         runtime: Arc<Runtime>,
         settings: Settings,
         driver: Option<Arc<Driver>>,
-        children: Option<Arc<LocalExecutors>>,
+        allocator: Option<Allocator>,
     ) -> Result<Self> {
         let warehouse = match settings.explicit().get("spark.sql.warehouse.dir") {
             Some(given) => Location::parse(given, &settings)?,
@@ -114,16 +118,19 @@ impl Engine {
         Ok(Self(Arc::new(Shared {
             most_result_bytes: result_limit.filter(|bytes| *bytes > 0),
             pools: Arc::new(Pools::read(&settings)?),
+            monitor: Monitor::start(runtime.events(), &settings)?,
             own_handles: Arc::strong_count(&runtime),
             driver,
-            children,
+            allocator,
+            admissions: Admission::default(),
             runtime,
             settings: Arc::new(settings),
             warehouse,
             cache,
             table_scans: TableScans::default(),
             global_views: RwLock::default(),
-        })))
+        }))
+        .report_holdings())
     }
 
     /// A session with its own settings, temporary views and variables.
@@ -160,15 +167,20 @@ impl Engine {
         while runtime.strong_count() > self.0.own_handles && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
+        self.0.monitor.end();
         self.0.driver.iter().for_each(|driver| driver.stop());
-        self.0.children.iter().for_each(|children| children.stop());
+        self.0.allocator.iter().for_each(Allocator::stop);
     }
 }
 
 pub(crate) fn apply_setting(settings: &mut Settings, key: &str, value: &str) -> Result<()> {
     let changes_answers =
         |(prefix, harmless): &(&str, &str)| key.starts_with(prefix) && !value.eq_ignore_ascii_case(harmless);
-    if UNHONOURED.iter().any(changes_answers) && !BUILT_IN.contains(&(key, value)) && !Settings::is_known(key) && !value.eq_ignore_ascii_case("CORRECTED") {
+    if UNHONOURED.iter().any(changes_answers)
+        && !BUILT_IN.contains(&(key, value))
+        && !Settings::is_known(key)
+        && !value.eq_ignore_ascii_case("CORRECTED")
+    {
         return Err(unsupported!("the setting {key}={value}"));
     }
     settings.set(key, value)

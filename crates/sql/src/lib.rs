@@ -4,6 +4,7 @@
 //! the tree as expressions, so a value can never become syntax.
 
 mod expr;
+mod lexemes;
 mod lexer;
 mod parser;
 mod query;
@@ -18,6 +19,7 @@ use firesteel_plan::{Expr, Name, Plan};
 use firesteel_types::{DataType, Field, Literal, Result, Settings, bail};
 
 pub use expr::decimal_literal;
+pub use lexemes::{Lexeme, lexemes};
 use lexer::Kind;
 use parser::Parser;
 pub use statement::*;

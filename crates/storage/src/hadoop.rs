@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use firesteel_types::{Result, Settings, error};
 
-const SITE_FILES: [&str; 3] = ["core-site.xml", "hdfs-site.xml", "hive-site.xml"];
+const SITE_FILES: [&str; 4] = ["core-site.xml", "hdfs-site.xml", "yarn-site.xml", "hive-site.xml"];
 /// A session may set keys with these prefixes without `spark.hadoop.` before them.
 const BARE_PREFIXES: [&str; 6] = ["fs.", "dfs.", "hadoop.", "hive.", "google.cloud.", WORKING_FOLDER];
 /// Where relative paths start, for a script that runs apart from its driver.
@@ -18,7 +18,7 @@ type Pairs = BTreeMap<String, String>;
 static SITE: LazyLock<Result<Pairs>> = LazyLock::new(|| {
     let variable = |name: &str| std::env::var_os(name).map(PathBuf::from);
     let spark = variable("SPARK_CONF_DIR").or_else(|| Some(variable("SPARK_HOME")?.join("conf")));
-    let folders = [variable("HADOOP_CONF_DIR"), variable("HIVE_CONF_DIR"), spark].into_iter().flatten();
+    let folders = ["HADOOP_CONF_DIR", "YARN_CONF_DIR", "HIVE_CONF_DIR"].map(variable).into_iter().chain([spark]).flatten();
     let files = folders.flat_map(|folder| SITE_FILES.map(|name| folder.join(name))).filter(|file| file.is_file());
     Ok(files.map(|file| site_file(&file)).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 });

@@ -252,6 +252,12 @@ impl Location {
         self.either("made", |path| std::fs::create_dir_all(path), Remote::create_folder)
     }
 
+    /// Closes a folder to other users, where the store has such permissions.
+    pub fn keep_private(&self) -> Result<()> {
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        self.either("closed to others", |path| std::fs::set_permissions(path, private), Remote::keep_private)
+    }
+
     /// Moves a file or folder within its store, to a folder that exists. False if there is nothing to move.
     pub fn rename(&self, to: &Self) -> Result<bool> {
         let local = |path: &Path| match std::fs::rename(path, &to.path) {

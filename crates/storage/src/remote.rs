@@ -146,6 +146,11 @@ impl Remote {
         })
     }
 
+    pub fn keep_private(self) -> Result<()> {
+        let Some(hdfs) = self.client.hdfs.clone() else { return Ok(()) };
+        wait(async move { hdfs.set_permission(&self.absolute(), 0o700).await.map_err(failed) })
+    }
+
     pub fn create_folder(self) -> Result<()> {
         let Some(hdfs) = self.client.hdfs.clone() else { return Ok(()) };
         wait(async move { hdfs.mkdirs(&self.absolute(), FOLDER_MODE, true).await.map_err(failed) })

@@ -11,6 +11,7 @@ use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until};
 
 use super::members::Slot;
+use super::watch::Watch;
 use super::{Driver, Kept, Member, Stage};
 use crate::net::{UNREACHABLE, with_network};
 use crate::protocol::{Done, Id, OutputId, Request, Task};
@@ -67,6 +68,7 @@ pub(super) struct Dispatch<'a> {
     stage: &'a Stage,
     plan: &'a Parcel,
     context: Arc<JobContext>,
+    watch: Arc<Watch>,
     pending: Vec<Pending>,
     running: FuturesUnordered<BoxFuture<'a, Ended>>,
     /// When a task last started where it wanted to.
@@ -90,9 +92,16 @@ impl<'a> Dispatch<'a> {
             failures: 0,
             not_before: now,
         };
+        for place in partitions.iter().map(|partition| &stage.work.places[*partition]) {
+            if let Place::Kept(dataset, partition) = place {
+                dataset.count_read(*partition);
+            }
+        }
+        let context = JobContext::current();
+        let watch = Watch::new(&context, partitions.len());
         // The next task is taken from the end.
         let (pending, running) = (partitions.into_iter().rev().map(wait).collect(), FuturesUnordered::new());
-        Self { stage, plan, context: JobContext::current(), pending, running, last_local: now, missing_input: None }
+        Self { stage, plan, context, watch, pending, running, last_local: now, missing_input: None }
     }
 
     /// Fails with [`FETCH_FAILED`] if some partitions could not be run for lack of their input.
@@ -102,7 +111,7 @@ impl<'a> Dispatch<'a> {
 
     async fn run_all(mut self) -> Result<()> {
         let (driver, mut changes) = (&self.stage.driver, self.stage.driver.members.changes());
-        let mut warn_at = Some(Instant::now() + QUIET_WAIT);
+        let (mut warn_at, mut backlog) = (Some(Instant::now() + QUIET_WAIT), driver.demand.backlog());
         loop {
             changes.mark_unchanged();
             if self.missing_input.is_none() {
@@ -111,9 +120,13 @@ impl<'a> Dispatch<'a> {
             if self.running.is_empty() && (self.pending.is_empty() || self.missing_input.is_some()) {
                 return self.missing_input.map_or(Ok(()), Err);
             }
+            backlog.set(self.pending.len());
+            if driver.executors() == 0 {
+                driver.demand.check()?;
+            }
             let now = Instant::now();
             if warn_at.take_if(|at| *at <= now).is_some() && driver.executors() == 0 {
-                eprintln!("firesteel: a query waits for executors. Start one with `firesteel executor --master`.");
+                tracing::warn!("A query waits, because no executor has joined.");
             }
             let times = self.pending.iter().map(|task| task.not_before).chain([self.stealing_begins()]).chain(warn_at);
             let next_time = times.filter(|time| *time > now).min().unwrap_or(now + QUIET_WAIT);
@@ -159,12 +172,15 @@ impl<'a> Dispatch<'a> {
             share: self.context.share,
             returned_bytes: stage.work.returned_bytes,
         });
+        let (watch, started) = (self.watch.clone(), firesteel_events::now());
         self.running.push(Box::pin(async move {
             let (lost, address) = (&slot.member.lost, slot.member.profile.address);
             let answer = lost.run_until_cancelled(stage.driver.node.network.call(address, &request)).await;
             let gone =
                 || Err(error!(Execution, UNREACHABLE, "The executor at {address} was lost while it ran a task."));
-            (task, output, slot, answer.unwrap_or_else(gone))
+            let mut outcome = answer.unwrap_or_else(gone);
+            watch.note(task.partition, address, started, outcome.as_mut().ok());
+            (task, output, slot, outcome)
         }));
     }
 

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use firesteel_blocks::{Elsewhere, StorageLevel, Summary};
+use firesteel_blocks::{Elsewhere, Reads, StorageLevel, Summary};
 use firesteel_logical::{Logical, Packed};
 use firesteel_operators::{Bounds, Readers, Route, Runtime, Scannable, Splits, io_runtime};
 use firesteel_types::{Field, Result, descend, internal};
@@ -49,6 +49,10 @@ impl Placement {
 
     pub fn holders(&self, partition: usize) -> Vec<Arc<Member>> {
         self.partitions.lock()[partition].0.iter().filter(|member| !member.is_lost()).cloned().collect()
+    }
+
+    pub fn is_held_by(&self, member: &Member) -> bool {
+        self.partitions.lock().iter().flat_map(|(holders, _)| holders).any(|holder| holder.id == member.id)
     }
 
     /// The copies to make, each on a host that has none if there is such a host.
@@ -111,6 +115,7 @@ pub(crate) struct Kept {
     pub routes: (Vec<firesteel_expr::Column>, Vec<Route>),
     lineage: Mutex<Option<Lineage>>,
     placement: Mutex<Arc<Placement>>,
+    reads: Reads,
 }
 
 impl Drop for Kept {
@@ -132,6 +137,7 @@ impl Kept {
             routes: (plan.columns().to_vec(), routes),
             placement: Mutex::new(Placement::new(driver, &described, epoch_of(&inputs))),
             lineage: Mutex::new(Some(Lineage { plan, places, inputs, shipment: None })),
+            reads: Reads::default(),
             fields,
         })
     }
@@ -166,6 +172,10 @@ impl Kept {
         source.filter(|_| holders.is_empty()).map_or(holders, |place| descend(|| place.holders(&self.driver)))
     }
 
+    pub(super) fn count_read(&self, partition: usize) {
+        self.reads.count(!self.placement().holders(partition).is_empty());
+    }
+
     pub(super) async fn replicate(&self) {
         let placement = self.placement();
         if placement.described.level.replication > 1 {
@@ -196,9 +206,22 @@ impl Elsewhere for Kept {
         let summaries: Vec<&Summary> = partitions.iter().map(|(_, summary)| summary.as_ref()).collect::<Option<_>>()?;
         Some(Summary::of_all(summaries.into_iter(), self.fields.len()))
     }
+
+    fn record(&self) -> firesteel_events::Dataset {
+        let (placement, partitions, [hits, misses]) =
+            (self.placement(), self.partitions(), self.reads.hits_and_misses());
+        let mut record = firesteel_events::Dataset { partitions, hits, misses, ..Default::default() };
+        for holders in (0..partitions).map(|partition| placement.holders(partition)) {
+            record.cached_partitions += usize::from(!holders.is_empty());
+            holders
+                .iter()
+                .for_each(|holder| *record.holders.entry(holder.profile.address.to_string()).or_default() += 1);
+        }
+        record
+    }
 }
 
-source_of_stages!(Kept, this => &this.fields, Packed::new(Kept::KIND, &this.describe_for_executors()?));
+source_of_stages!(Kept, this => "cache".into(), &this.fields, Packed::new(Kept::KIND, &this.describe_for_executors()?));
 
 /// For pruning. Only executors read it.
 impl Scannable for Kept {

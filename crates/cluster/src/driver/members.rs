@@ -20,7 +20,10 @@ pub(crate) struct Member {
     pub id: Id,
     pub profile: Profile,
     pub lost: CancellationToken,
+    /// As of its last beat.
+    pub load: Mutex<firesteel_events::Executor>,
     last_heard: Mutex<Instant>,
+    last_busy: Mutex<Instant>,
     is_leaving: AtomicBool,
     /// By job.
     running: Mutex<HashMap<u64, usize>>,
@@ -51,6 +54,11 @@ impl Member {
         !self.is_lost() && !self.is_leaving()
     }
 
+    /// Since its last task ended, or since it joined.
+    pub fn idle_for(&self) -> Duration {
+        self.last_busy.lock().elapsed()
+    }
+
     pub fn tasks(&self) -> usize {
         self.running.lock().values().sum()
     }
@@ -72,6 +80,7 @@ pub(crate) struct Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
+        *self.member.last_busy.lock() = Instant::now();
         self.member.running.lock().retain(|job, tasks| {
             *tasks -= usize::from(*job == self.job);
             *tasks > 0
@@ -86,7 +95,9 @@ impl Members {
             id,
             profile,
             lost: CancellationToken::new(),
+            load: Mutex::default(),
             last_heard: Mutex::new(Instant::now()),
+            last_busy: Mutex::new(Instant::now()),
             is_leaving: AtomicBool::new(false),
             running: Mutex::default(),
         }));
@@ -126,6 +137,10 @@ impl Members {
     pub fn occupy(&self, member: &Arc<Member>, job: u64) -> Slot {
         *member.running.lock().entry(job).or_default() += 1;
         Slot { member: member.clone(), job, changes: self.changes.clone() }
+    }
+
+    pub fn note_change(&self) {
+        self.changes.send_replace(());
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {

@@ -1,11 +1,13 @@
 //! The driver: it plans, hands out tasks, and knows where everything is.
 
+mod allocation;
 mod dispatch;
 mod kept;
 mod members;
 mod registry;
 mod service;
 mod stage;
+mod watch;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -21,6 +23,7 @@ use futures::{StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use allocation::{Allocation, Allocator, Manager};
 pub(crate) use dispatch::Place;
 pub(crate) use kept::Kept;
 pub(crate) use members::{Member, Members};
@@ -58,6 +61,7 @@ pub struct Driver {
     pub(crate) options: DriverOptions,
     pub(crate) members: Members,
     pub(crate) registry: Registry,
+    demand: allocation::Demand,
     /// Grows whenever an output is lost or made again, and so whenever a packed plan may be out of date.
     generation: AtomicU64,
     attachments: Mutex<HashMap<PathBuf, (Version, Arc<Torrent>)>>,
@@ -99,6 +103,7 @@ impl Driver {
         let driver = Arc::new(Self {
             registry: Registry::new(&node),
             members: Members::default(),
+            demand: Default::default(),
             generation: AtomicU64::new(0),
             attachments: Mutex::default(),
             door: std::sync::OnceLock::new(),
@@ -152,7 +157,7 @@ impl Driver {
         if !self.members.remove(member) {
             return;
         } else if !member.is_leaving() {
-            eprintln!("firesteel: lost the executor at {}: {reason}", member.profile.address);
+            tracing::warn!(executor = %member.profile.address, reason, "An executor is lost.");
         }
         self.note_change();
         self.registry.all::<Torrent>().iter().for_each(|torrent| torrent.leave(member.profile.address));

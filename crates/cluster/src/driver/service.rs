@@ -36,7 +36,7 @@ impl Driver {
         let torrent = |id| self.registry.find::<Torrent>(id).ok_or_else(not_here);
         match request {
             Request::Join(profile) => at_once(Ok(self.admit(profile))),
-            Request::Beat { executor, held } => Replies::value(self.beat(executor, held)),
+            Request::Beat { executor, held, load } => Replies::value(self.beat(executor, held, load)),
             Request::Leave(executor) => Replies::value(self.drain(executor)),
             Request::Missing { output, is_holder_silent } => {
                 self.registry.find::<Stage>(output.stage).inspect(|stage| stage.forget(output, is_holder_silent));
@@ -70,6 +70,7 @@ impl Driver {
             self.expel(&earlier, "it joined again");
         }
         let id = self.registry.fresh_id();
+        tracing::info!(executor = %profile.address, cores = profile.cores, "An executor joined.");
         self.members.add(id, profile);
         self.restore_replicas();
         id
@@ -80,9 +81,10 @@ impl Driver {
         self.members.find(|member| member.id == id).ok_or_else(gone)
     }
 
-    async fn beat(self: Arc<Self>, executor: Id, held: Vec<Id>) -> Result<Vec<Id>> {
+    async fn beat(self: Arc<Self>, executor: Id, held: Vec<Id>, load: firesteel_events::Executor) -> Result<Vec<Id>> {
         let member = self.member(executor)?;
         member.hear();
+        *member.load.lock() = load;
         let mut waiting = Waiting(self.clone(), Some(member));
         if self.registry.unknown(&held).is_empty()
             && tokio::time::timeout(BEAT, self.registry.next_drop()).await.is_ok()
@@ -94,11 +96,16 @@ impl Driver {
     }
 
     async fn drain(self: Arc<Self>, executor: Id) -> Result<()> {
-        let (member, mut changes) = (self.member(executor)?, self.members.changes());
-        self.members.stop_using(&member);
-        _ = tokio::time::timeout(DRAINING_LIMIT, changes.wait_for(|()| member.tasks() == 0)).await;
-        self.replicate_all().await;
+        let member = self.member(executor)?;
+        self.hand_over(&member).await;
         self.expel(&member, "it left");
         Ok(())
+    }
+
+    /// Lets its tasks end, and has others copy what it caches.
+    pub(super) async fn hand_over(&self, member: &Member) {
+        self.members.stop_using(member);
+        _ = tokio::time::timeout(DRAINING_LIMIT, self.members.changes().wait_for(|()| member.tasks() == 0)).await;
+        self.replicate_all().await;
     }
 }

@@ -133,6 +133,10 @@ impl Stage {
         driver.registry.enter(stage.id(), stage)
     }
 
+    pub(super) fn is_held_by(&self, member: &Member) -> bool {
+        self.outputs.lock().iter().flatten().flat_map(|output| &output.holder).any(|holder| holder.id == member.id)
+    }
+
     /// Runs any plan on the driver, which keeps the outputs.
     pub async fn here(driver: &Arc<Driver>, work: Work, observations: &Observations) -> Result<Arc<Self>> {
         let runtime = driver.node.runtime.clone();
@@ -192,7 +196,7 @@ impl Stage {
         &self,
         id: OutputId,
         member: Arc<Member>,
-        Done { sizes, returned, reports }: Done,
+        Done { sizes, returned, reports, .. }: Done,
     ) -> Result<()> {
         let holder = returned.is_none().then_some(member);
         if let Some(bytes) = returned {

@@ -84,7 +84,7 @@ impl Cached {
     }
 }
 
-source_of_stages!(Cached, this => &this.dataset.fields, Err(internal!("{this:?} is sent only by the driver.")));
+source_of_stages!(Cached, this => "cache".into(), &this.dataset.fields, Err(internal!("{this:?} is sent only by the driver.")));
 
 impl Scannable for Cached {
     fn splits(self: Arc<Self>, fields: &[usize], _: &Arc<Runtime>) -> Result<Arc<dyn Splits>> {

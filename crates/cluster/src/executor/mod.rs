@@ -8,7 +8,7 @@ mod tasks;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use firesteel_blocks::{BlockStore, Shelf};
 use firesteel_expr::ColumnId;
@@ -24,6 +24,7 @@ use crate::node::Node;
 use crate::protocol::{Id, Peer, Profile, Request};
 use crate::store::Store;
 
+const ORPHAN_LIMIT: Duration = Duration::from_secs(60);
 const REJOIN_PAUSE: Duration = Duration::from_millis(250);
 
 pub type Unpack<T> = fn(&Packed, &Arc<Runtime>) -> Result<Arc<T>>;
@@ -43,6 +44,8 @@ pub struct ExecutorOptions {
     pub host: Option<IpAddr>,
     /// With 0, any free port.
     pub port: u16,
+    /// What the cluster manager that started it calls it. Such an executor does not wait long for a driver.
+    pub name: Option<String>,
     pub secret: Secret,
     pub kinds: Kinds,
 }
@@ -58,7 +61,8 @@ pub struct Executor {
     datasets: Mutex<HashMap<Id, Arc<Shelf>>>,
 }
 
-async fn address_towards(driver: SocketAddr) -> std::io::Result<IpAddr> {
+/// This machine's address on the way to another.
+pub async fn address_towards(driver: SocketAddr) -> std::io::Result<IpAddr> {
     let any: IpAddr = if driver.is_ipv4() { [0; 4].into() } else { [0; 16].into() };
     // This sends nothing, and only asks the routing table.
     let socket = UdpSocket::bind((any, 0)).await?;
@@ -73,7 +77,7 @@ impl Executor {
         ColumnId::keep_apart();
         firesteel_expr::unpack_functions_from(firesteel_functions::lookup);
         io_runtime()?.block_on(async {
-            let ExecutorOptions { driver, host, port, secret, kinds } = options;
+            let ExecutorOptions { driver, host, port, name, secret, kinds } = options;
             let host = if let Some(host) = host { host } else { address_towards(driver).await? };
             let unheard = |cause| error!(Execution, "IO_ERROR", "Cannot listen on {host}, port {port}: {cause}.");
             let listener = TcpListener::bind((host, port)).await.map_err(unheard)?;
@@ -102,7 +106,7 @@ impl Executor {
             let outcome = tokio::select! {
                 biased;
                 () = leave => Ok(()),
-                refused = executor.stay_joined(&joined_as) => refused,
+                refused = executor.stay_joined(name, &joined_as) => refused,
             };
             server.abort();
             executor.free(&executor.held());
@@ -111,29 +115,32 @@ impl Executor {
         })
     }
 
-    async fn stay_joined(&self, joined_as: &Mutex<Option<Id>>) -> Result<()> {
+    async fn stay_joined(&self, name: Option<String>, joined_as: &Mutex<Option<Id>>) -> Result<()> {
         let (node, mut last_complaint) = (&self.node, String::new());
         let (cores, memory) = (node.runtime.cores(), node.runtime.budget().limit());
-        let join = Request::Join(Profile { address: node.address_of(node.me), cores, memory });
+        let (is_managed, mut last_heard) = (name.is_some(), Instant::now());
+        let join = Request::Join(Profile { name, address: node.address_of(node.me), cores, memory });
         loop {
             let Err(failure): Result<std::convert::Infallible> = async {
                 let executor = node.tell_driver(&join).await?;
                 *joined_as.lock() = Some(executor);
                 last_complaint.clear();
                 loop {
-                    self.free(&node.tell_driver::<Vec<Id>>(&Request::Beat { executor, held: self.held() }).await?);
+                    last_heard = Instant::now();
+                    let beat = Request::Beat { executor, held: self.held(), load: node.runtime.load("") };
+                    self.free(&node.tell_driver::<Vec<Id>>(&beat).await?);
                     node.network.close_idle(None);
                 }
             }
             .await;
-            if failure.class() == ErrorClass::IllegalArgument {
+            if failure.class() == ErrorClass::IllegalArgument || (is_managed && last_heard.elapsed() > ORPHAN_LIMIT) {
                 return Err(failure);
             }
             self.free(&self.held());
             node.network.close_idle(Some(Duration::ZERO));
             tokio::time::sleep(REJOIN_PAUSE).await;
             if std::mem::replace(&mut last_complaint, failure.message().into()).is_empty() {
-                eprintln!("firesteel: {} The executor will keep trying to join.", failure.message());
+                tracing::warn!("{} The executor will keep trying to join.", failure.message());
             }
         }
     }

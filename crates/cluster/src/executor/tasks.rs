@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::compute::concat_batches;
 use bytes::Bytes;
 use firesteel_logical::{Packed, Routine, Source};
-use firesteel_operators::{JobContext, Prepared, Router, Segment, Spool};
+use firesteel_operators::{JobContext, Meters, Prepared, Router, Segment, Spool};
 use firesteel_types::{Result, error};
 use foldhash::HashMap;
 use futures::future::{BoxFuture, Shared, try_join_all};
@@ -54,6 +54,7 @@ impl<T: Clone + Send + Sync + 'static> Once<T> {
 
 pub(super) struct Ready {
     pub prepared: Prepared,
+    meters: Meters,
     router: Arc<Router>,
     _files: Vec<Arc<TempPath>>,
 }
@@ -99,6 +100,7 @@ impl Executor {
         Ok(Done {
             sizes,
             returned,
+            operators: ready.meters.operators(),
             reports: JobContext::current().reports.take().into_iter().map(Bytes::from).collect(),
         })
     }
@@ -115,7 +117,8 @@ impl Executor {
         let paths = parcels.iter().zip(&files).map(|(parcel, file)| (parcel.id, file.to_path_buf()));
         let plan = plan.assemble(&paths.collect(), &self)?;
         let router = Arc::new(Router::new(route, plan.columns(), buckets));
-        Ok(Arc::new(Ready { prepared: self.node.runtime.prepare_fragment(&plan)?, router, _files: files }))
+        let prepared = self.node.runtime.prepare_fragment(&plan)?;
+        Ok(Arc::new(Ready { meters: prepared.meter(), prepared, router, _files: files }))
     }
 
     fn start_download(&self, parcel: &Parcel) -> firesteel_operators::Task<()> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use firesteel_expr::ColumnId;
-use firesteel_logical::{Logical, Packed, Routine};
+use firesteel_logical::{Logical, Node, Packed, Routine};
 use firesteel_operators::{Batches, Runtime};
 use firesteel_types::{Result, internal};
 use foldhash::HashMap;
@@ -37,7 +37,14 @@ impl EachPartition {
 
 impl Routine for EachPartition {
     fn name(&self) -> &str {
-        Self::KIND
+        let has = |test: fn(&Node) -> bool| self.plan.contains(&mut |part| test(part.node()));
+        match () {
+            () if has(|node| matches!(node, Node::Join(_))) => "join",
+            () if has(|node| matches!(node, Node::Window { .. })) => "window",
+            () if has(|node| matches!(node, Node::Aggregate { .. })) => "aggregate",
+            () if has(|node| matches!(node, Node::Sort { .. })) => "sort",
+            () => Self::KIND,
+        }
     }
 
     fn identity(&self) -> u64 {

@@ -10,7 +10,7 @@ pub(crate) use pinned::Pinned;
 
 /// For a source that is made after the optimizer has run, so that nothing asks for its identity or statistics.
 macro_rules! source_of_stages {
-    ($source:ty, $this:ident => $fields:expr, $pack:expr) => {
+    ($source:ty, $this:ident => $name:expr, $fields:expr, $pack:expr) => {
         impl std::fmt::Debug for $source {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.write_str(stringify!($source))
@@ -19,7 +19,9 @@ macro_rules! source_of_stages {
 
         impl firesteel_logical::Source for $source {
             fn describe(&self) -> String {
-                stringify!($source).into()
+                #[allow(unused_variables)]
+                let $this = self;
+                $name
             }
 
             fn fields(&self) -> &[firesteel_types::Field] {

@@ -156,7 +156,7 @@ async fn report_missing<T>(node: Arc<Node>, output: OutputId, cause: Error) -> R
     Err(error!(Execution, FETCH_FAILED, "{}", cause.message()))
 }
 
-source_of_stages!(Outputs, this => &this.shape.fields, this.packed());
+source_of_stages!(Outputs, this => "shuffle".into(), &this.shape.fields, this.packed());
 
 impl Scannable for Outputs {
     fn splits(self: Arc<Self>, _: &[usize], _: &Arc<Runtime>) -> Result<Arc<dyn Splits>> {

@@ -35,7 +35,7 @@ impl Pinned {
     }
 }
 
-source_of_stages!(Pinned, this => this.inner.fields(), this.packed());
+source_of_stages!(Pinned, this => this.inner.describe(), this.inner.fields(), this.packed());
 
 impl Scannable for Pinned {
     fn file_name_field(&self) -> Option<usize> {

@@ -23,6 +23,7 @@ type Request = oneshot::Sender<Assignment>;
 /// The pieces are freed everywhere when this is dropped.
 pub(crate) struct Torrent {
     pub parcel: Parcel,
+    bytes: u64,
     swarm: Mutex<Swarm<Request>>,
     _ticket: Ticket,
 }
@@ -54,11 +55,16 @@ impl Torrent {
         };
         let swarm = Mutex::new(Swarm::new(checksums.len(), options.fetches_from_peers, ticket.id.0));
         let parcel = Parcel { id: ticket.id, body };
-        Ok(driver.registry.enter(ticket.id, Self { parcel, swarm, _ticket: ticket }))
+        Ok(driver.registry.enter(ticket.id, Self { parcel, bytes: length, swarm, _ticket: ticket }))
     }
 
     pub fn of(driver: &Driver, bytes: &[u8]) -> Result<Arc<Self>> {
         Self::new(driver, bytes, bytes.len() as u64)
+    }
+
+    pub fn record(&self) -> firesteel_events::Broadcast {
+        let (pieces, executors) = self.swarm.lock().pieces_and_takers();
+        firesteel_events::Broadcast { bytes: self.bytes, pieces, executors }
     }
 
     pub fn join(&self, taker: SocketAddr) {

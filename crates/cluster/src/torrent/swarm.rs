@@ -71,6 +71,10 @@ impl<W> Swarm<W> {
         swarm
     }
 
+    pub fn pieces_and_takers(&self) -> (usize, usize) {
+        (self.copies.len(), self.places.len() - 1)
+    }
+
     fn add(&mut self, peer: Peer) {
         let none = vec![0; self.copies.len().div_ceil(64)];
         let mut all = none.clone();

@@ -7,7 +7,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut, Bytes};
 use firesteel::{Job, STACK_BYTES};
@@ -29,9 +29,12 @@ use crate::service::{Caller, Service};
 
 const PATH: &str = "/spark.connect.SparkConnectService/";
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
+/// Also the time that last answers get to go out.
+const DRAIN_PERIOD: Duration = Duration::from_millis(100);
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
-/// Serves until SIGINT or SIGTERM. With a token, every call must bear it.
+/// Serves until SIGINT or SIGTERM, and then until the queries under way have ended or a second signal comes.
+/// With a token, every call must bear it.
 pub fn serve_grpc(service: Arc<Service>, listener: std::net::TcpListener, token: Option<String>) -> Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
     let runtime = tokio::runtime::Builder::new_current_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
@@ -45,14 +48,22 @@ pub fn serve_grpc(service: Arc<Service>, listener: std::net::TcpListener, token:
             .serve_with_incoming(router, incoming);
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         tokio::pin!(server);
+        let (engine, mut sweeps) = (&service.engine, tokio::time::interval(SWEEP_PERIOD));
+        let (limit, idle_limit, mut deadline) = (engine.drain_limit()?, engine.session_idle_limit()?, None);
         loop {
+            let is_drained = deadline.is_some_and(|deadline| Instant::now() >= deadline || !engine.has_admitted_work());
             tokio::select! {
                 ended = &mut server => return ended.map_err(|cause| error!(Execution, "IO_ERROR", "{cause}")),
-                _ = interrupt.recv() => return Ok(()),
-                _ = terminate.recv() => return Ok(()),
-                () = tokio::time::sleep(SWEEP_PERIOD) => {
+                () = async { tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} } } => {
+                    engine.events().drain();
+                    if deadline.replace(Instant::now() + limit).is_some() {
+                        return Ok(());
+                    }
+                }
+                () = tokio::time::sleep(DRAIN_PERIOD), if deadline.is_some() => if is_drained { return Ok(()) },
+                _ = sweeps.tick() => {
                     let service = service.clone();
-                    tokio::task::spawn_blocking(move || service.sweep());
+                    tokio::task::spawn_blocking(move || service.sweep(idle_limit));
                 }
             }
         }
