@@ -1,0 +1,3 @@
+{{ config(materialized='view') }}
+
+select id, customer, day, amount from {{ ref('orders') }} where is_paid
