@@ -108,7 +108,12 @@ fn time_bucket(mut call: Call) -> Result<Expr> {
     let (step, origin) = (Step::of_value(&size, call.type_of(0)), call.constant(2)?.as_int().unwrap_or(0));
     let length = (step.rough_length(30) + i128::from(step.months) * i128::from(MICROS_PER_DAY) * 437 / 1000).max(1);
     let kernel = kernel!(|_size: Value, instant: i64, _origin: i64| {
-        let start = |count: i64| in_range(step.times(count).and_then(|step| step.after(origin, &zone)));
+        // The whole days are those of the total, as in Spark.
+        let offset = |count: i64| match step.months {
+            0 => count.checked_mul(length as i64).map(Step::of_micros),
+            _ => step.times(count),
+        };
+        let start = |count: i64| in_range(offset(count).and_then(|step| step.after(origin, &zone)));
         // The estimate is off by a bucket or so where months differ or clocks change.
         let mut count = (i128::from(instant) - i128::from(origin)).div_euclid(length) as i64;
         while start(count + 1)? <= instant {

@@ -196,5 +196,8 @@ fn sentences(text: &str) -> Value {
             all.push(Value::Array(std::mem::take(&mut words)));
         }
     }
+    if all.is_empty() && !text.is_empty() {
+        all.push(Value::Array(Vec::new()));
+    }
     Value::Array(all)
 }

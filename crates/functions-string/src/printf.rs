@@ -110,6 +110,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 let data_type = call.type_of(0).clone();
                 Ok(kernel!(|number: Value, format: Value| match format {
                     Value::Int(..0) => None,
+                    Value::Int(0) => Some(by_pattern(&number, &data_type, "#,##0")?),
                     Value::Int(places) => Some(by_pattern(
                         &number,
                         &data_type,
@@ -136,7 +137,7 @@ fn pattern_parts(pattern: &str) -> Result<(Vec<[String; 3]>, bool)> {
             '\'' => quoted = !quoted,
             _ if quoted => parts[affix].push(letter),
             ';' => patterns.push(std::mem::take(&mut parts)),
-            '#' | '0' | ',' | '.' if parts[2].is_empty() => parts[1].push(letter),
+            '#' | '0' | ',' | '.' => parts[1].push(letter),
             'E' if affix == 2 && parts[2].is_empty() => {
                 return Err(unsupported!("an exponent in the number pattern '{pattern}'"));
             }
@@ -178,9 +179,12 @@ fn by_pattern(number: &Value, data_type: &DataType, pattern: &str) -> Result<Str
     digits.point += if is_percent && !data_type.is_floating() { 2 } else { 0 };
     let width = whole_pattern.matches('0').count().max(usize::from(!core.contains('0') && !whole_pattern.is_empty()));
     let (whole, fraction) = digits.fixed(width, places, true);
-    let fraction = &fraction[..fraction.trim_end_matches('0').len().max(fraction_pattern.matches('0').count())];
+    let least = fraction_pattern.matches('0').count().max(usize::from(core.starts_with(".#") && !core.contains('0')));
+    let fraction = &fraction[..fraction.trim_end_matches('0').len().max(least)];
+    let whole = if whole.is_empty() && fraction.is_empty() { "0".into() } else { whole };
     let whole = whole_pattern.rsplit_once(',').map_or(whole.clone(), |(_, group)| grouped(&whole, group.len().max(1)));
-    Ok(around(text.starts_with('-'), &with_point(whole, fraction)))
+    let digits = if core.ends_with('.') { whole + "." } else { with_point(whole, fraction) };
+    Ok(around(text.starts_with('-'), &digits))
 }
 
 struct Specifier<'a> {

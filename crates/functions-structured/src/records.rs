@@ -67,7 +67,8 @@ pub(crate) fn options(call: &Call, argument: usize) -> Result<Options> {
         bail!(Analysis, "INVALID_OPTIONS.NON_MAP_FUNCTION", "The options of `{}` must be a constant map.", call.name)
     };
     let pair = |(name, value): &(Value, Value)| Some((name.as_str()?.into(), value.as_str()?.into()));
-    match entries.iter().map(pair).collect::<Option<Vec<_>>>() {
+    let is_typed = !matches!(given.data_type(), DataType::Map(key, ..) if **key == DataType::Null);
+    match entries.iter().map(pair).collect::<Option<Vec<_>>>().filter(|_| is_typed) {
         Some(pairs) => Ok(Options::new(&pairs)),
         None => bail!(Analysis, "INVALID_OPTIONS.NON_STRING_TYPE", "The options of `{}` must be strings.", call.name),
     }
