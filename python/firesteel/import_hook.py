@@ -7,7 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -49,10 +49,10 @@ class _Finder:
         self.name = name
         self.action = action
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         if name != self.name:
             return None
-        others = (finder.find_spec(name, None) for finder in sys.meta_path if finder is not self)
+        others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, others), None)
         if spec is None or spec.loader is None:
             return None
