@@ -23,7 +23,7 @@ FILTERS = {
 
 def random_table(rng):
     def column(make, kind):
-        nulls, variety = rng.choice([0, 0, 0.3, 1]), rng.choice([1, 5, 300, 10**9])
+        nulls, variety = rng.choice([0, 0, 0.003, 0.05, 0.3, 0.99, 1]), rng.choice([1, 5, 300, 10**9])
         return pa.array([None if rng.random() < nulls else make(rng.randrange(variety)) for _ in range(ROWS)], kind)
 
     return pa.table(

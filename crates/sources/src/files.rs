@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{ArrayRef, UInt32Array};
 use firesteel_functions_structured::Options;
 use firesteel_logical::{ColumnStatistics, Packed, Source, Statistics};
-use firesteel_operators::{Arrangement, Bounds, Readers, Runtime, Scannable, Splits, Table};
+use firesteel_operators::{Arrangement, BATCH_ROWS, Bounds, Readers, Runtime, Scannable, Splits, Table};
 use firesteel_storage::{Entry, Location, STORE_FAILED};
 use firesteel_types::{DataType, Error, Field, Result, Settings, Value};
 use futures::{StreamExt, stream};
@@ -288,7 +288,10 @@ impl Splits for FileSplits {
     }
 
     fn rows(&self) -> usize {
-        self.layout.rows
+        // A few long rows are as much work as many short ones, and so are worth sharing between the cores too.
+        let is_heavy =
+            || self.layout.splits.iter().map(|split| split.span.end - split.span.start).sum::<u64>() > 8 << 20;
+        if self.layout.rows <= BATCH_ROWS && is_heavy() { BATCH_ROWS + 1 } else { self.layout.rows }
     }
 
     fn arrangement(&self) -> Arrangement {

@@ -211,10 +211,7 @@ impl OpenFile {
         let length = (range.end - range.start) as usize;
         let blocks = match &self.medium {
             Medium::Remote(blocks) => blocks,
-            Medium::Local(file) => {
-                let mut bytes = vec![0; length];
-                return Ok(file.read_exact_at(&mut bytes, range.start).map(|()| bytes.into())?);
-            }
+            Medium::Local(file) => return Ok(read_exactly(file, range.start, length)?.into()),
         };
         let wanted = blocks_of(&range);
         let part = |block: u64| {
@@ -267,4 +264,18 @@ impl Read for Stream {
         self.ready.copy_to_slice(&mut out[..length]);
         Ok(length)
     }
+}
+
+/// `read_exact_at`, without first filling the buffer with zeros.
+fn read_exactly(file: &std::fs::File, start: u64, length: usize) -> std::io::Result<Vec<u8>> {
+    let mut bytes: Vec<u8> = Vec::with_capacity(length);
+    // SAFETY: the system writes no more than the capacity, and only as many bytes as it reports are taken as written.
+    unsafe {
+        let read = libc::pread(std::os::fd::AsRawFd::as_raw_fd(file), bytes.as_mut_ptr().cast(), length, start as _);
+        bytes.set_len(read.max(0) as usize);
+    }
+    // A short or failed read is taken up by the library, which retries or reports it.
+    let done = bytes.len();
+    bytes.resize(length, 0);
+    file.read_exact_at(&mut bytes[done..], start + done as u64).map(|()| bytes)
 }

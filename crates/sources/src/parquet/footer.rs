@@ -82,6 +82,12 @@ impl Footer {
 
     fn read(file: &Windowed) -> parquet::errors::Result<Self> {
         let plain = ArrowReaderMetadata::load(file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
+        let is_misplaced = |chunk: &ColumnChunkMetaData| {
+            chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) < 0 || chunk.compressed_size() < 0
+        };
+        if plain.metadata().row_groups().iter().flat_map(RowGroupMetaData::columns).any(is_misplaced) {
+            return Err(parquet::errors::ParquetError::General("A column has a negative place or size.".into()));
+        }
         let schema = plain.parquet_schema();
         let mut leaves = schema.columns().iter().map(|leaf| leaf.physical_type());
         let fields: Vec<FieldRef> = plain.schema().fields().iter().map(|field| preferred(field, &mut leaves)).collect();

@@ -6,6 +6,7 @@ mod footer;
 mod hybrid;
 mod pages;
 mod read;
+mod snappy;
 mod unshred;
 mod write;
 

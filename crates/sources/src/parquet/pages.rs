@@ -5,20 +5,20 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef, UInt32Array, make_array};
-use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow::compute::{concat, take};
+use arrow::buffer::{Buffer, NullBuffer};
+use arrow::compute::concat;
 use arrow::datatypes::DataType as ArrowType;
 use bytes::Bytes;
 use firesteel_operators::Stored;
 use firesteel_types::{Result, internal};
-use parquet::basic::{Encoding, Type as Physical};
+use parquet::basic::{Compression, Encoding, Type as Physical};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::chunk::Windowed;
 use super::hybrid::{self, truncated};
-use super::invalid;
+use super::{invalid, snappy};
 use crate::strings::Views;
 
 pub(super) struct PagedColumn {
@@ -27,10 +27,32 @@ pub(super) struct PagedColumn {
     stored: ArrowType,
     data_type: ArrowType,
     optional: bool,
+    /// Then `pages` leaves decompressing to us.
+    is_snappy: bool,
     dictionary: Option<ArrayRef>,
     /// The last page that was decoded, and the rows of the last that was passed.
     page: Stored,
     rows: std::ops::Range<usize>,
+}
+
+/// A page's null flags, and the values that follow them.
+fn split_flags(page: &Bytes, start: u32, length: u32) -> Result<(Bytes, Bytes)> {
+    let end = Some(start as usize + length as usize).filter(|end| *end <= page.len()).ok_or_else(truncated)?;
+    Ok((page.slice(start as usize..end), page.slice(end..)))
+}
+
+/// Only the values that are not null are stored. They are numbers or views.
+fn with_nulls(values: &ArrayRef, valid: &NullBuffer) -> ArrayRef {
+    let data = values.to_data();
+    let mut buffers = data.buffers().to_vec();
+    buffers[0] = match values.data_type().primitive_width() {
+        Some(4) => Buffer::from_vec(hybrid::spread_words(data.buffer::<u32>(0), valid.inner())),
+        Some(_) => Buffer::from_vec(hybrid::spread(data.buffer::<u64>(0), valid.inner())),
+        None => Buffer::from_vec(hybrid::spread(data.buffer::<u128>(0), valid.inner())),
+    };
+    let spread = data.into_builder().len(valid.len()).buffers(buffers).nulls(Some(valid.clone()));
+    // SAFETY: there is a value for each flag, which is zero or one of a valid array with the same other buffers.
+    make_array(unsafe { spread.build_unchecked() })
 }
 
 impl PagedColumn {
@@ -63,15 +85,17 @@ impl PagedColumn {
             return Ok(None);
         }
         let (start, bytes) = chunk.byte_range();
+        let is_snappy = chunk.compression() == Compression::SNAPPY;
+        let raw = is_snappy.then(|| chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build());
         let pages = SerializedPageReader::new(
             Arc::new(Windowed::new(file, file.entry().length.min(start + bytes))),
-            chunk,
+            raw.transpose().map_err(invalid)?.as_ref().unwrap_or(chunk),
             rows,
             None,
         )
         .map_err(invalid)?;
         let page = Stored::Plain(arrow::array::new_empty_array(&data_type));
-        Ok(Some(Self { pages, stored, data_type, optional, dictionary: None, page, rows: 0..0 }))
+        Ok(Some(Self { pages, stored, data_type, optional, is_snappy, dictionary: None, page, rows: 0..0 }))
     }
 
     /// These rows, which come after any that were read before.
@@ -117,38 +141,48 @@ impl PagedColumn {
             self.rows = start..start + rows;
             return self.pages.skip_next_page().map_err(invalid);
         }
-        let (rows, encoding, levels, values) =
+        let (rows, encoding, flags, values) =
             match self.pages.get_next_page().map_err(invalid)?.ok_or_else(truncated)? {
                 Page::DictionaryPage { buf, num_values, .. } => {
-                    self.dictionary =
-                        Some(self.wrap(self.plain(buf, num_values as usize)?).decode(None, &self.data_type)?);
+                    let entries = self.plain(self.decompress(buf)?, num_values as usize)?;
+                    self.dictionary = Some(self.wrap(entries).decode(None, &self.data_type)?);
                     return Ok(());
                 }
-                Page::DataPage { buf, num_values, encoding, .. } if !self.optional => (num_values, encoding, 0..0, buf),
-                Page::DataPage { buf, num_values, encoding, def_level_encoding: Encoding::RLE, .. } => (
-                    num_values,
-                    encoding,
-                    4..4 + u32::from_le_bytes(*buf.first_chunk().ok_or_else(truncated)?) as usize,
-                    buf,
-                ),
+                Page::DataPage { buf, num_values, encoding, .. } if !self.optional => {
+                    (num_values, encoding, Bytes::new(), self.decompress(buf)?)
+                }
+                Page::DataPage { buf, num_values, encoding, def_level_encoding: Encoding::RLE, .. } => {
+                    let page = self.decompress(buf)?;
+                    let length = u32::from_le_bytes(*page.first_chunk().ok_or_else(truncated)?);
+                    let (flags, values) = split_flags(&page, 4, length)?;
+                    (num_values, encoding, flags, values)
+                }
                 Page::DataPage { .. } => return Err(internal!("A page's null flags have an obsolete encoding.")),
-                Page::DataPageV2 { buf, num_values, encoding, def_levels_byte_len, rep_levels_byte_len, .. } => (
+                Page::DataPageV2 {
+                    buf,
                     num_values,
                     encoding,
-                    rep_levels_byte_len as usize..rep_levels_byte_len as usize + def_levels_byte_len as usize,
-                    buf,
-                ),
+                    def_levels_byte_len,
+                    rep_levels_byte_len,
+                    is_compressed,
+                    ..
+                } => {
+                    let (flags, values) = split_flags(&buf, rep_levels_byte_len, def_levels_byte_len)?;
+                    (num_values, encoding, flags, if is_compressed { self.decompress(values)? } else { values })
+                }
             };
-        let (rows, flags) = (rows as usize, values.get(levels.clone()).ok_or_else(truncated)?);
-        let valid = match self.optional && !hybrid::is_all_ones(flags, rows) {
-            true => hybrid::decode(flags, 1, rows)
-                .map(|flags| Some(NullBuffer::from(BooleanBuffer::collect_bool(rows, |row| flags[row] != 0))))?,
-            false => None,
-        };
-        self.page =
-            self.values(values.slice(levels.end..), encoding, rows, valid.filter(|valid| valid.null_count() > 0))?;
+        let rows = rows as usize;
+        let valid = self.optional.then(|| hybrid::decode_flags(&flags, rows)).transpose()?.map(NullBuffer::new);
+        self.page = self.values(values, encoding, rows, valid.filter(|valid| valid.null_count() > 0))?;
         self.rows = start..start + rows;
         Ok(())
+    }
+
+    fn decompress(&self, bytes: Bytes) -> Result<Bytes> {
+        if !self.is_snappy || bytes.is_empty() {
+            return Ok(bytes);
+        }
+        snappy::decompress(&bytes).ok_or_else(|| internal!("A page cannot be decompressed."))
     }
 
     fn wrap(&self, values: ArrayRef) -> Stored {
@@ -157,23 +191,17 @@ impl PagedColumn {
 
     fn values(&self, bytes: Bytes, encoding: Encoding, rows: usize, valid: Option<NullBuffer>) -> Result<Stored> {
         let count = rows - valid.as_ref().map_or(0, NullBuffer::null_count);
-        // Only the values that are not null are stored.
-        let spread = |values: ArrayRef| -> Result<ArrayRef> {
-            let Some(valid) = &valid else { return Ok(values) };
-            let mut places = vec![0; rows];
-            valid.valid_indices().zip(0..).for_each(|(row, place)| places[row] = place);
-            Ok(take(&values, &UInt32Array::new(places.into(), Some(valid.clone())), None)?)
-        };
+        let spread = |values: ArrayRef| valid.as_ref().map_or(values.clone(), |valid| with_nulls(&values, valid));
         match (encoding, &self.dictionary) {
             _ if count == 0 => Ok(Stored::Plain(arrow::array::new_null_array(&self.data_type, rows))),
-            (Encoding::PLAIN, _) => Ok(self.wrap(spread(self.plain(bytes, count)?)?)),
+            (Encoding::PLAIN, _) => Ok(self.wrap(spread(self.plain(bytes, count)?))),
             (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, Some(dictionary)) => {
                 let (width, packed) = bytes.split_first().ok_or_else(truncated)?;
                 let codes = hybrid::decode(packed, *width, count)?;
                 if codes.iter().fold(0, |most, code| most.max(*code)) as usize >= dictionary.len() {
                     return Err(internal!("A page has a code that its dictionary does not."));
                 }
-                Ok(Stored::Coded { codes: spread(Arc::new(UInt32Array::from(codes)))?, dictionary: dictionary.clone() })
+                Ok(Stored::Coded { codes: spread(Arc::new(UInt32Array::from(codes))), dictionary: dictionary.clone() })
             }
             _ => Err(internal!("A page has the encoding {encoding}, which its column does not declare.")),
         }
@@ -181,13 +209,9 @@ impl PagedColumn {
 
     fn plain(&self, bytes: Bytes, count: usize) -> Result<ArrayRef> {
         if let Some(width) = self.stored.primitive_width() {
-            let values = Buffer::from(bytes);
+            let length = Some(count * width).filter(|length| *length <= bytes.len()).ok_or_else(truncated)?;
             let data = ArrayData::builder(self.stored.clone()).len(count).align_buffers(true);
-            return if values.len() < count * width {
-                Err(truncated())
-            } else {
-                Ok(make_array(data.add_buffer(values).build()?))
-            };
+            return Ok(make_array(data.add_buffer(Buffer::from(bytes.slice(..length))).build()?));
         }
         let (mut views, mut start) = (Views::new(bytes.clone(), count.min(bytes.len() / 4)), 0);
         for _ in 0..count {

@@ -1,11 +1,12 @@
 //! Reads one row group. Each column is opened when it is first asked for, by our decoder or else by Arrow's.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::new_null_array;
 use firesteel_operators::{BATCH_ROWS, Reader, Stored};
 use firesteel_storage::OpenFile;
-use firesteel_types::{DataType, Field, Result, Zone};
+use firesteel_types::{DataType, Field, Result, Zone, internal};
 use foldhash::HashMap;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
@@ -96,7 +97,15 @@ impl Reader for Reading {
         Ok(Some(self.batch.len()).filter(|rows| *rows > 0))
     }
 
+    /// The library's decoders panic on some damaged pages. The reader is not used again after an error.
     fn column(&mut self, index: usize) -> Result<Stored> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.decode(index)));
+        outcome.unwrap_or_else(|_| Err(internal!("A page of `{}` cannot be decoded.", self.source.fields[index].name)))
+    }
+}
+
+impl Reading {
+    fn decode(&mut self, index: usize) -> Result<Stored> {
         let field = &self.source.fields[index];
         let column = match self.columns.entry(index) {
             std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
