@@ -2,8 +2,8 @@
 
     python bench/functions.py [NAME ...]      (with `pyspark`, Java and `firesteel` at hand)
 
-Prints a Markdown table, slowest first. Each time is the best of three runs over cached columns, and includes hashing
-the results, which both engines do alike.
+Prints a Markdown table, slowest first. Each time is the better of two runs over cached columns, and includes hashing
+the results, which both engines do alike. Fails if an answer differs, or if Firesteel is the slower.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import sys
 import time
 
 ROWS = 1_000_000
-RUNS = 3
+RUNS = 2
 
 COLUMNS = {
     "i": "int(id * 7919 % 100003)",
@@ -114,6 +114,7 @@ def measure(names: list[str]) -> dict[str, tuple[float, int]]:
 
     settings = {
         "spark.ui.enabled": False,
+        "spark.ui.showConsoleProgress": False,
         "spark.sql.session.timeZone": "America/New_York",
         "spark.driver.memory": "3g",
     }
@@ -155,7 +156,7 @@ def main() -> int:
     for call in sorted(ours, key=lambda call: theirs[call][0] / ours[call][0]):
         own, other, note = ours[call][0], theirs[call][0], " (answers differ)" if call in differing else ""
         print(f"| `{call}`{note} | {own * 1000:.0f} | {other * 1000:.0f} | {other / own:.1f} |")
-    return 1 if differing else 0
+    return 1 if differing or any(ours[call][0] > theirs[call][0] for call in ours) else 0
 
 
 if __name__ == "__main__":

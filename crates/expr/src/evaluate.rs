@@ -5,12 +5,13 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_empty_array, new_null_array};
-use arrow::buffer::{BooleanBuffer, MutableBuffer};
-use arrow::compute::{and_kleene, concat, interleave, or_kleene};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{and_kleene, concat, or_kleene};
 use firesteel_types::arrow::{array_of, value_at};
 use firesteel_types::{ErrorClass, Result, Value, descend, internal};
 use foldhash::{HashMap, HashSet};
 
+use crate::patchwork::{Patchwork, scatter};
 use crate::{Arguments, ColumnId, Expr, Frame, Function, Kernel, Op, Partition, Vector};
 
 /// Expressions over one layout of columns. What they have in common is computed once for each batch.
@@ -87,38 +88,6 @@ fn indices_of(rows: &BooleanBuffer) -> UInt32Array {
     indices.into()
 }
 
-/// Puts each of `bits` at its place among `rows` unset bits.
-fn scatter(bits: &BooleanBuffer, places: &[u32], rows: usize) -> BooleanBuffer {
-    let mut spread = MutableBuffer::new_null(rows);
-    bits.set_indices().for_each(|index| arrow::util::bit_util::set_bit(&mut spread, places[index] as usize));
-    BooleanBuffer::new(spread.into(), 0, rows)
-}
-
-/// Collects a result whose rows come from several arrays.
-struct Patchwork {
-    arrays: Vec<ArrayRef>,
-    origins: Vec<(usize, usize)>,
-}
-
-impl Patchwork {
-    fn new(rows: usize) -> Self {
-        Self { arrays: Vec::new(), origins: vec![(0, 0); rows] }
-    }
-
-    /// Fills `rows` from `values`, which holds all rows of the frame or, when `dense`, just these.
-    fn fill(&mut self, rows: &BooleanBuffer, values: Vector, dense: bool) {
-        for (index, row) in rows.set_indices().enumerate() {
-            self.origins[row] = (self.arrays.len(), values.index(if dense { index } else { row }));
-        }
-        self.arrays.push(values.array);
-    }
-
-    fn finish(self) -> Result<Vector> {
-        let arrays: Vec<&dyn Array> = self.arrays.iter().map(AsRef::as_ref).collect();
-        Ok(Vector::of(interleave(&arrays, &self.origins)?))
-    }
-}
-
 impl Frame<'_> {
     /// One value for each row.
     pub fn array(&self, expr: &Expr) -> Result<ArrayRef> {
@@ -162,8 +131,8 @@ impl Frame<'_> {
             },
             Op::And => self.connect(expr.args(), false),
             Op::Or => self.connect(expr.args(), true),
-            Op::Case => self.case(expr.args()),
-            Op::Coalesce => self.coalesce(expr.args()),
+            Op::Case => self.case(expr),
+            Op::Coalesce => self.coalesce(expr),
             Op::Try => self.null_on_error(&expr.args()[0]).map(Vector::of),
             Op::Lambda(_) => self.evaluate(&expr.args()[0]),
         }
@@ -198,9 +167,8 @@ impl Frame<'_> {
                 self.evaluate(arg)?
             } else {
                 let mut whole = Patchwork::new(self.rows());
-                whole.arrays.push(new_null_array(&arg.data_type().to_arrow(), 1));
                 whole.fill(&open, self.choose(indices_of(&open)).evaluate(arg)?, true);
-                whole.finish()?
+                Vector::of(whole.finish(&arg.data_type().to_arrow())?)
             };
             if let Some(valid) = values.expand(self.rows())?.logical_nulls() {
                 open = &open & valid.inner();
@@ -231,8 +199,7 @@ impl Frame<'_> {
         if !dense || values.constant {
             return Ok(values.expand(self.rows())?.as_boolean().clone());
         }
-        let (values, places) = (values.array.as_boolean(), indices_of(needed));
-        let spread = |bits: &BooleanBuffer| scatter(bits, places.values(), self.rows());
+        let (values, spread) = (values.array.as_boolean(), |bits: &BooleanBuffer| scatter(bits, needed));
         Ok(BooleanArray::new(spread(values.values()), values.nulls().map(|valid| spread(valid.inner()).into())))
     }
 
@@ -246,10 +213,10 @@ impl Frame<'_> {
         Ok(Vector::of(Arc::new(result)))
     }
 
-    fn case(&self, args: &[Expr]) -> Result<Vector> {
+    fn case(&self, case: &Expr) -> Result<Vector> {
         let mut open = BooleanBuffer::new_set(self.rows());
         let mut result = Patchwork::new(self.rows());
-        for branch in args.chunks(2) {
+        for branch in case.args().chunks(2) {
             let taken = match branch {
                 [condition, _] => &open & &rows_that_are(true, &self.condition_where(condition, &open)?),
                 _ => open.clone(),
@@ -264,28 +231,23 @@ impl Frame<'_> {
             result.fill(&taken, values, dense);
             open = &open ^ &taken;
         }
-        result.finish()
+        result.finish(&case.data_type().to_arrow()).map(Vector::of)
     }
 
-    fn coalesce(&self, args: &[Expr]) -> Result<Vector> {
-        let mut open = BooleanBuffer::new_set(self.rows());
+    fn coalesce(&self, coalesce: &Expr) -> Result<Vector> {
         let mut result = Patchwork::new(self.rows());
-        for arg in args {
+        for arg in coalesce.args() {
+            let open = !result.valid();
+            if open.count_set_bits() == 0 {
+                break;
+            }
             let (values, dense) = self.evaluate_where(arg, &open)?;
-            let nulls = values.array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-            if nulls.is_none() && result.arrays.is_empty() {
+            if open.count_set_bits() == self.rows() && values.array.logical_null_count() == 0 {
                 return Ok(values);
             }
-            let constant = values.constant;
             result.fill(&open, values, dense);
-            open = match nulls {
-                None => break,
-                Some(_) if constant => open,
-                Some(valid) if dense => scatter(&!valid.inner(), indices_of(&open).values(), self.rows()),
-                Some(valid) => &open & &!valid.inner(),
-            };
         }
-        result.finish()
+        result.finish(&coalesce.data_type().to_arrow()).map(Vector::of)
     }
 
     /// Halves the rows until each failing one stands alone.

@@ -12,6 +12,7 @@ mod frame;
 mod function;
 pub mod kernel;
 mod packing;
+mod patchwork;
 pub mod pattern;
 pub mod prelude;
 mod random;

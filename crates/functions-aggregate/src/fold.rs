@@ -71,6 +71,11 @@ impl<F: Fold<N>, const N: usize> Accumulator for Folding<F, N> {
         self.states.resize(groups.count, Self::empty());
         let (add, states) = (self.fold.adder(args), &mut self.states[..]);
         match (all_valid(args), states) {
+            (Some(valid), [only]) => {
+                let mut state = *only;
+                valid.valid_indices().for_each(|row| add(&mut state, row));
+                *only = state;
+            }
             (Some(valid), states) => {
                 valid.valid_indices().for_each(|row| add(&mut states[groups.ids[row] as usize], row))
             }

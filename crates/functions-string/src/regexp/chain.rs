@@ -6,6 +6,9 @@
 use regex_syntax::hir::{Class, Hir, HirKind, Look};
 
 const MAX_STEPS: usize = 200;
+/// In longer text, or after this many false starts, automata are quicker to find where a match starts.
+const MAX_SEARCHED_BYTES: usize = 128;
+const MAX_STARTS: usize = 16;
 
 enum Step {
     Byte(u8),
@@ -21,7 +24,26 @@ enum Step {
     End,
 }
 
-pub(super) struct Chain(Vec<Step>);
+pub(super) struct Chain {
+    steps: Vec<Step>,
+    /// Whether a match that each run's first choice does not find is not there at all.
+    is_decisive: bool,
+}
+
+/// Whether these steps must fail, or are sure to have matched already, when a run before them gives one of `run` back.
+fn are_apart(run: &[bool; 256], rest: &[Step]) -> bool {
+    for step in rest {
+        match step {
+            Step::Mark(_) => {}
+            Step::Byte(byte) => return !run[usize::from(*byte)],
+            Step::Run { members, .. } if members.iter().zip(run).any(|(own, other)| *own && *other) => return false,
+            Step::Run { least: 0, .. } => {}
+            Step::Run { .. } | Step::End => return true,
+            Step::Start => return false,
+        }
+    }
+    true
+}
 
 fn members(hir: &Hir) -> Option<Box<[bool; 256]>> {
     let holds = |byte: u8| match hir.kind() {
@@ -61,14 +83,50 @@ impl Chain {
         let mut steps = vec![Step::Mark(0)];
         flatten(hir, &mut steps)?;
         steps.push(Step::Mark(1));
-        (steps.len() <= MAX_STEPS).then_some(Self(steps))
+        let is_settled = |(index, step): (usize, &Step)| match step {
+            Step::Run { members, least, most, greedy } if least < most => {
+                *greedy && are_apart(members, &steps[index + 1..])
+            }
+            _ => true,
+        };
+        let is_decisive = (steps.len() <= MAX_STEPS).then(|| steps.iter().enumerate().all(is_settled))?;
+        Some(Self { steps, is_decisive })
+    }
+
+    /// Whether there is a match from `start` on, whose groups then fill as many `slots` as there are. Nothing if unsure.
+    #[inline]
+    pub fn search(&self, text: &[u8], mut start: usize, slots: &mut [i32]) -> Option<bool> {
+        if !self.is_decisive || text.len() - start > MAX_SEARCHED_BYTES || !text[start..].is_ascii() {
+            return None;
+        }
+        let first = self.steps.iter().find(|step| !matches!(step, Step::Mark(_)))?;
+        for _ in 0..MAX_STARTS {
+            let skipped = match first {
+                Step::Byte(byte) => text[start..].iter().position(|found| found == byte),
+                Step::Run { members, least: 1.., .. } => text[start..].iter().position(|it| members[usize::from(*it)]),
+                _ => return None,
+            };
+            let Some(skipped) = skipped else { return Some(false) };
+            start += skipped;
+            if follow::<false>(&self.steps, text, start, slots, &mut 0) {
+                return Some(true);
+            }
+            start += match first {
+                // From later in the same run, what follows it would fail in the same place.
+                Step::Run { members, most: usize::MAX, .. } => {
+                    text[start..].iter().take_while(|byte| members[usize::from(**byte)]).count()
+                }
+                _ => 1,
+            };
+        }
+        None
     }
 
     /// Whether a match that starts exactly at `start` was found. `false` decides nothing.
     #[inline]
     pub fn match_at(&self, text: &[u8], start: usize, slots: &mut [i32]) -> bool {
-        follow::<false>(&self.0, text, start, slots, &mut 0)
-            || follow::<true>(&self.0, text, start, slots, &mut (4 * text.len() + 16))
+        follow::<false>(&self.steps, text, start, slots, &mut 0)
+            || follow::<true>(&self.steps, text, start, slots, &mut (4 * text.len() + 16))
     }
 }
 
@@ -83,7 +141,7 @@ fn follow<const RETRY: bool>(
     for (index, step) in steps.iter().enumerate() {
         match step {
             Step::Byte(byte) if text.get(at) == Some(byte) => at += 1,
-            Step::Mark(slot) => slots[*slot] = at as i32,
+            Step::Mark(slot) => slots.get_mut(*slot).into_iter().for_each(|slot| *slot = at as i32),
             Step::Start if at == 0 => {}
             Step::End if at == text.len() => {}
             Step::Run { members, least, most, greedy } => {
@@ -131,6 +189,10 @@ mod tests {
             for text in (0..20).map(|length| pick(&["a", "b", " "], length)) {
                 let (mut slots, mut expected) =
                     (vec![0; 2 * reference.captures_len()], vec![None; 2 * reference.captures_len()]);
+                if let Some(is_found) = chain.search(text.as_bytes(), 0, &mut slots) {
+                    let found = is_found.then(|| slots[0] as usize..slots[1] as usize);
+                    assert_eq!(found, reference.find(&text).map(|it| it.range()), "`{pattern}` in `{text}`");
+                }
                 if chain.match_at(text.as_bytes(), 0, &mut slots) {
                     reference.search_slots(&Input::new(&text).anchored(Anchored::Yes), &mut expected);
                     let expected: Vec<i32> =

@@ -123,7 +123,12 @@ impl Regex {
                 .map(|at| start + at..start + at + 1));
         }
         Ok(match self.engine_for(text)? {
-            Engine::Automata(automata, _) => {
+            Engine::Automata(automata, chain) => {
+                let mut ends = [0; 2];
+                if let Some(is_found) = chain.as_ref().and_then(|chain| chain.search(text.as_bytes(), start, &mut ends))
+                {
+                    return Ok(is_found.then(|| ends[0] as usize..ends[1] as usize));
+                }
                 automata.search(&Input::new(text).range(start..)).map(|found| found.range())
             }
             Engine::Backtracking(regex) => {
@@ -139,6 +144,9 @@ impl Regex {
             Engine::Automata(automata, chain) => {
                 let mut start = start;
                 if let Some(chain) = chain.as_ref().filter(|_| is_ascii) {
+                    if let Some(is_found) = chain.search(text.as_bytes(), start, slots) {
+                        return Ok(is_found.then(|| slots[0] as usize..slots[1] as usize));
+                    }
                     if chain.match_at(text.as_bytes(), start, slots) {
                         return Ok(Some(slots[0] as usize..slots[1] as usize));
                     }
