@@ -198,7 +198,8 @@ impl Analyzer<'_> {
         let keys = order
             .map(|key| firesteel_expr::SortKey { expr: key.expr(), descending: false, nulls_first: true })
             .collect();
-        let groups = groups.under(Node::Sort { keys, global: false });
+        let groups =
+            if reads_many_rows(&groups.logical) { groups } else { groups.under(Node::Sort { keys, global: false }) };
         self.map_partitions(function, &groups, &groups.fields())
     }
 
@@ -228,4 +229,12 @@ impl Analyzer<'_> {
         let fields = left.output.iter().chain([right_rows]).map(Attribute::field).collect_vec();
         Ok(Relation::of(left.logical.clone().join(right.logical.clone(), join).project(outputs), &fields))
     }
+}
+
+/// Spark's groups come in the order of their keys only while they fit one partition, and a sort copies all their rows.
+fn reads_many_rows(plan: &firesteel_logical::Logical) -> bool {
+    const MANY: f64 = 1e6;
+    !plan.is_stream()
+        && plan
+            .contains(&mut |part| matches!(part.node(), Node::Scan { source, .. } if source.statistics().rows > MANY))
 }

@@ -2,7 +2,7 @@
 
 use arrow::array::{ArrayRef, AsArray};
 use firesteel_expr::prelude::*;
-use firesteel_expr::{Column, Function};
+use firesteel_expr::{Arguments, Column, Function};
 use firesteel_types::arrow::{import_field, struct_array};
 
 use crate::binding::function_for_plans;
@@ -44,17 +44,39 @@ impl Accumulator for Staged {
     }
 }
 
-/// Its arguments are the whole aggregate and whether to give the first stage.
+/// Its arguments are the whole aggregate, and whether to give the first stage or the last. With null for that, it gives
+/// a function of the one row in each group.
 pub(crate) fn definition() -> Definition {
     scalar("stage of an aggregate").arity(2..=2).bind(|call| {
-        let is_first = call.constant(1)?.as_bool() == Some(true);
-        let (name, stage) = if is_first { ("partial", Stage::First) } else { ("merge", Stage::Last) };
         let whole = Aggregate::of(&call.args[0])?;
-        let ordered = whole.ordered;
-        let staged = Aggregate::new(move || Staged(stage, whole.start())).ordered(ordered);
-        let function = Function::new(name, call.args[0].as_function(), Kernel::Aggregate(Arc::new(staged)));
-        Ok(function.apply(Vec::new(), DataType::Null))
+        let (name, kernel) = match call.constant(1)?.as_bool() {
+            None => ("alone", Kernel::rows(move |arguments| each_alone(&whole, arguments))),
+            Some(is_first) => {
+                let (name, stage) = if is_first { ("partial", Stage::First) } else { ("merge", Stage::Last) };
+                let ordered = whole.ordered;
+                let staged = Aggregate::new(move || Staged(stage, whole.start())).ordered(ordered);
+                (name, Kernel::Aggregate(Arc::new(staged)))
+            }
+        };
+        Ok(Function::new(name, call.args[0].as_function(), kernel).apply(Vec::new(), DataType::Null))
     })
+}
+
+fn each_alone(whole: &Aggregate, arguments: &Arguments) -> Result<ArrayRef> {
+    let (count, mut accumulator) = (arguments.rows, whole.start());
+    let args: Vec<ArrayRef> = arguments.vectors.iter().map(|vector| vector.expand(count)).collect::<Result<_>>()?;
+    accumulator.update(&args, Groups { ids: &(0..count as u32).collect::<Vec<_>>(), count })?;
+    accumulator.finish(count)
+}
+
+fn stage_of(call: &Expr, which: Expr) -> Option<Function> {
+    function_for_plans(&definition(), vec![call.relabel(DataType::Null, true), which]).ok()
+}
+
+/// What the aggregate gives for a group of one row, as a function of that row.
+pub fn over_one_row(call: &Expr) -> Option<Expr> {
+    let alone = stage_of(call, Expr::null(DataType::Boolean))?;
+    Some(alone.apply(call.args().to_vec(), call.data_type().clone()).with_nullable(call.nullable()))
 }
 
 /// Whether an aggregate's state is small, and its result the same for any order of its rows.
@@ -72,9 +94,7 @@ pub fn in_two_stages(call: &Expr) -> Option<(Expr, Column, Expr)> {
     };
     let state =
         Column::fresh(DataType::Struct(whole.start().state(0).ok()?.iter().map(field).collect::<Option<_>>()?), true);
-    let stage = |is_first: bool| {
-        function_for_plans(&definition(), vec![call.relabel(DataType::Null, true), Expr::literal(is_first)]).ok()
-    };
+    let stage = |is_first: bool| stage_of(call, Expr::literal(is_first));
     let first = stage(true)?.apply(call.args().to_vec(), state.data_type.clone());
     let last = stage(false)?.apply(vec![state.expr()], call.data_type().clone()).with_nullable(call.nullable());
     Some((first, state, last))

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use firesteel_expr::{Column, Expr};
+use firesteel_expr::{Column, Expr, SortKey};
 use firesteel_logical::Scheme;
 use firesteel_types::{DataType, Result};
+use futures::future::try_join_all;
 use futures::{StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 
+use crate::Runtime;
 use crate::batches::{BATCH_ROWS, Batches, coalesce};
 use crate::operator::{Input, Operator};
 use crate::physical::Physical;
@@ -26,6 +28,8 @@ struct Exchange {
     route: Route,
     columns: Vec<Column>,
     count: usize,
+    /// Whether the ranges are the engine's own, and so may be fewer than the buckets.
+    is_for_sort: bool,
     buckets: Once<Mutex<Vec<Spool>>>,
 }
 
@@ -44,13 +48,10 @@ impl Operator for Exchange {
 impl Exchange {
     async fn fill(self: Arc<Self>, input: Input) -> Result<Vec<Spool>> {
         let (count, runtime) = (self.count, input.runtime.clone());
-        let router = |route| Arc::new(Router::new(route, &self.columns, count));
         if let Route::Range(keys, _) = &self.route {
-            let all = Spool::chain(input.spool().await?);
-            let ranges = Route::ranges(keys, &self.columns, all.clone(), count)?;
-            return router(ranges).deal(all.stream(), 0, runtime).await;
+            return self.fill_ranges(keys, Spool::chain(input.spool().await?), &runtime).await;
         }
-        let router = router(self.route.clone());
+        let router = Arc::new(Router::new(self.route.clone(), &self.columns, count));
         let work = move |partition: usize, batches| router.clone().deal(batches, partition, runtime.clone());
         let writers = match self.route {
             Route::Hash(..) => input.on_each_core(true, |batches| work(0, batches)).await?,
@@ -60,6 +61,24 @@ impl Exchange {
             _ => input.on_each_partition(work).await?,
         };
         Ok(Spool::chain_buckets(writers, count))
+    }
+
+    async fn fill_ranges(&self, keys: &[SortKey], rows: Spool, runtime: &Arc<Runtime>) -> Result<Vec<Spool>> {
+        let ranges = if self.is_for_sort { (rows.rows / BUCKET_ROWS).clamp(1, self.count) } else { self.count };
+        let mut buckets = vec![Spool::default(); self.count];
+        if ranges == 1 {
+            buckets[0] = rows;
+            return Ok(buckets);
+        }
+        let cut = if self.is_for_sort { Route::steady_ranges } else { Route::ranges };
+        let route = cut(keys, &self.columns, rows.clone(), ranges)?;
+        let router = Arc::new(Router::new(route, &self.columns, ranges));
+        let deal = |part| runtime.spawn(router.clone().deal(part, 0, runtime.clone()));
+        let dealt = try_join_all(rows.streams(runtime.cores()).into_iter().map(deal)).await?;
+        // Fewer ranges than buckets are spread over them, so that any run of buckets has its share.
+        let dealt = Spool::chain_buckets(dealt, ranges).into_iter().enumerate();
+        dealt.for_each(|(range, rows)| buckets[range * self.count / ranges] = rows);
+        Ok(buckets)
     }
 }
 
@@ -75,9 +94,21 @@ pub fn columns_that_settle(value: &Expr, columns: &[Column]) -> Vec<Expr> {
 }
 
 impl Physical {
-    fn exchange(self, route: Route, count: usize) -> Self {
-        let columns = self.columns.clone();
-        self.wide(Exchange { route, columns: columns.clone(), count, buckets: Once::new(count) }, columns, count)
+    fn exchange(self, route: Route, count: usize, is_for_sort: bool) -> Self {
+        let (columns, buckets) = (self.columns.clone(), Once::new(count));
+        self.wide(Exchange { route, columns: columns.clone(), count, is_for_sort, buckets }, columns, count)
+    }
+
+    /// Sorts all rows, into partitions that follow each other. Many rows are first cut into ranges, which the cores
+    /// sort apart, unless they may spill: runs that are merged go to disk only once.
+    pub fn sort_in_ranges(self, keys: &[SortKey]) -> Self {
+        let runtime = &self.input.runtime;
+        let count = (self.leaf_rows / (2 * BUCKET_ROWS)).min(MOST_BUCKETS);
+        let may_spill = self.leaf_rows.saturating_mul(32 * self.columns.len()) > runtime.budget().limit() / 4;
+        if count < 2 || self.partitions() == 1 || runtime.cores() == 1 || may_spill || keys.is_empty() {
+            return self.sort(keys, true, None);
+        }
+        self.exchange(Route::Range(keys.to_vec(), Vec::new()), count, true).sort(keys, false, None)
     }
 
     /// Puts rows that agree in `keys` in the same partition.
@@ -89,7 +120,7 @@ impl Physical {
             return self.regroup(&[]);
         }
         let count = (self.leaf_rows / BUCKET_ROWS).clamp(1, MOST_BUCKETS).next_multiple_of(self.input.runtime.cores());
-        Self { clustered: keys.to_vec(), ..self.exchange(Route::Hash(keys.to_vec(), 0), count) }
+        Self { clustered: keys.to_vec(), ..self.exchange(Route::Hash(keys.to_vec(), 0), count, false) }
     }
 
     pub fn repartition(self, scheme: &Scheme, count: Option<usize>) -> Self {
@@ -101,6 +132,6 @@ impl Physical {
             Scheme::RoundRobin | Scheme::Coalesce | Scheme::Broadcast => (Route::RoundRobin, Vec::new()),
         };
         let input = if route == Route::RoundRobin { self.observed() } else { self };
-        Self { groups: vec![1; count], clustered, ..input.exchange(route, count) }
+        Self { groups: vec![1; count], clustered, ..input.exchange(route, count, false) }
     }
 }

@@ -14,6 +14,7 @@ use crate::file_names::resolve_file_names;
 use crate::join::KeyFilter;
 use crate::leaves::Feed;
 use crate::physical::Physical;
+use crate::window::most_rank;
 use crate::{Observations, Runtime};
 
 #[derive(Clone, Default)]
@@ -68,6 +69,8 @@ pub(crate) struct Lowering {
     pub previous: HashMap<ColumnId, Feed>,
     /// Whether several processes each run some of the plan's partitions, and so must all cut it alike.
     pub is_fragment: bool,
+    /// By an aggregate's address, the places of the keys whose rows a window above it wants together.
+    pub dealt_by: HashMap<usize, Vec<usize>>,
     shared: HashMap<ColumnId, Physical>,
 }
 
@@ -78,7 +81,8 @@ pub(crate) fn key_exprs(keys: &[SortKey]) -> impl Iterator<Item = &Expr> {
 impl Lowering {
     pub fn new(runtime: &Arc<Runtime>, observations: &Observations) -> Self {
         let (runtime, observations) = (runtime.clone(), observations.clone());
-        Self { runtime, observations, previous: HashMap::default(), is_fragment: false, shared: HashMap::default() }
+        let (previous, dealt_by, shared) = Default::default();
+        Self { runtime, observations, previous, is_fragment: false, dealt_by, shared }
     }
 
     /// For plans that are lowered while this one runs.
@@ -120,6 +124,9 @@ impl Lowering {
                 Node::Scan { source, fields } if !condition.is_volatile() => {
                     self.scan(source, fields, condition.conjuncts(), demand)?
                 }
+                Node::Window { calls, .. } if !condition.is_volatile() => self
+                    .window(input, most_rank(condition, calls), demand.clone().reading([condition]))?
+                    .filter(condition, &demand.needed),
                 _ => self
                     .input_for(input, demand.clone(), std::slice::from_ref(condition))?
                     .filter(condition, &demand.needed),
@@ -132,8 +139,9 @@ impl Lowering {
             }
             Node::Join(join) => self.join(join, plan, demand)?,
             Node::Aggregate { keys, calls } => {
-                let exprs = plan.node().exprs();
-                self.input_for(input, demand.unobserved().through(keys), &exprs)?.aggregate(keys, calls)?
+                let (exprs, dealt_by) =
+                    (plan.node().exprs(), self.dealt_by.remove(&plan.address()).unwrap_or_default());
+                self.input_for(input, demand.unobserved().through(keys), &exprs)?.aggregate(keys, calls, dealt_by)?
             }
             Node::Expand { rows, columns } => {
                 let (positions, columns): (Vec<usize>, Vec<Column>) = wanted(columns).into_iter().unzip();
@@ -141,11 +149,7 @@ impl Lowering {
                     rows.iter().flat_map(|row| positions.iter().map(|at| row[*at].clone())).collect();
                 self.input_for(input, demand.through(&[]), &exprs)?.expand(exprs, rows.len(), columns)
             }
-            Node::Window { partition, order, calls } => {
-                let mut below = demand.clone().unobserved();
-                below.filters.retain(|(id, _)| partition.iter().any(|key| key.as_column() == Some(*id)));
-                self.input_for(input, below, &plan.node().exprs())?.window(partition, order, calls, &demand.needed)?
-            }
+            Node::Window { .. } => self.window(plan, None, demand)?,
             Node::Sort { keys, global } => self.sort(input, keys, *global, None, demand)?,
             Node::Limit { skip, fetch } => {
                 let (below, end) = (demand.unfiltered().unobserved(), fetch.map(|fetch| fetch.saturating_add(*skip)));
@@ -227,7 +231,8 @@ impl Lowering {
         };
         let keys: Vec<SortKey> = keys.iter().map(settled).collect();
         let outputs = lowered.columns.iter().map(Named::pass).chain(named).collect();
-        Ok(if global { lowered } else { lowered.observed() }.project(outputs).sort(&keys, global, fetch))
+        let rows = if global { lowered } else { lowered.observed() }.project(outputs);
+        Ok(if global && fetch.is_none() { rows.sort_in_ranges(&keys) } else { rows.sort(&keys, global, fetch) })
     }
 
     /// The input of a limit. A sort below it, even under projections, need find only the first `end` rows.

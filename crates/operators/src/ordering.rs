@@ -17,7 +17,7 @@ pub(crate) fn options_of(key: &SortKey) -> SortOptions {
 }
 
 /// Integers in the order of the values, if the type has such.
-fn ordinals(column: &ArrayRef) -> Result<Option<Vec<i64>>> {
+pub(crate) fn ordinals(column: &ArrayRef) -> Result<Option<Vec<i64>>> {
     let float = |value: f64| value.to_bits() as i64 ^ ((value.to_bits() as i64 >> 63) as u64 >> 1) as i64;
     let column = normalize(column)?;
     let (data, rows) = (column.to_data(), column.len());

@@ -1,5 +1,6 @@
 //! Says which of some buckets each row goes to. Every process of one build routes a row alike.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
@@ -12,7 +13,7 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::Runtime;
-use crate::batches::{BATCH_ROWS, Batches, coalesce, take_rows};
+use crate::batches::{BATCH_ROWS, Batches, coalesce, take_all, take_rows};
 use crate::operator::from_datafusion;
 use crate::ordering::options_of;
 use crate::spool::{Spool, SpoolWriter};
@@ -21,6 +22,7 @@ use crate::spool::{Spool, SpoolWriter};
 pub(crate) const SCATTER_ROWS: usize = 8 * BATCH_ROWS;
 /// The keys to look at for each range that is cut.
 pub const SAMPLES_PER_RANGE: usize = 200;
+const STEADY_SAMPLES_PER_RANGE: usize = 32;
 
 pub(crate) fn hashes_of(columns: &[ArrayRef], rows: usize, seed: u64) -> Result<Vec<u64>> {
     let mut hashes = vec![0; rows];
@@ -82,6 +84,34 @@ impl Route {
             let columns = router.program.evaluate(&take_rows(&batch, &chosen)?, &Partition::default())?;
             sample.extend(sort_keys(&columns, keys)?.iter().map(|key| key.data().to_vec()));
         }
+        Ok(Self::cut(keys, sample, count))
+    }
+
+    /// Ranges with about as many different keys each. They are the same for any order of the rows, since the sample is
+    /// of the keys with the least hashes.
+    pub(crate) fn steady_ranges(keys: &[SortKey], columns: &[Column], rows: Spool, count: usize) -> Result<Self> {
+        let router = Router::new(Self::Range(keys.to_vec(), Vec::new()), columns, count);
+        let (mut sample, mut greatest) = (BTreeMap::new(), u64::MAX);
+        for batch in rows.batches() {
+            let columns = router.program.evaluate(&batch?, &Partition::default())?;
+            let mut chosen = Vec::new();
+            for (row, hash) in (0..).zip(hashes_of(&columns, columns[0].len(), 0)?).filter(|(_, hash)| *hash < greatest)
+            {
+                if let Entry::Vacant(entry) = sample.entry(hash) {
+                    entry.insert(Vec::new());
+                    chosen.push((row, hash));
+                }
+            }
+            let found = sort_keys(&take_all(&columns, &chosen.iter().map(|(row, _)| *row).collect())?, keys)?;
+            sample.extend(chosen.iter().zip(&found).map(|((_, hash), key)| (*hash, key.data().to_vec())));
+            while sample.len() > STEADY_SAMPLES_PER_RANGE * count {
+                greatest = sample.pop_last().map_or(greatest, |(hash, _)| hash);
+            }
+        }
+        Ok(Self::cut(keys, sample.into_values().collect(), count))
+    }
+
+    fn cut(keys: &[SortKey], mut sample: Vec<Vec<u8>>, count: usize) -> Self {
         sample.sort_unstable();
         let (sampled, ranges, mut limits) = (sample.len(), count.min(sample.len()), Vec::new());
         for (index, key) in sample.into_iter().enumerate() {
@@ -90,7 +120,7 @@ impl Route {
                 limits.push(key);
             }
         }
-        Ok(Self::Range(keys.to_vec(), limits))
+        Self::Range(keys.to_vec(), limits)
     }
 }
 

@@ -16,6 +16,7 @@ use firesteel_types::{Error, Result, error, internal};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::batches::{batch_bytes, compact_batch, loose_batch, take_rows};
+use crate::meter::Meter;
 use crate::{Batches, Runtime};
 
 /// A file that goes when its last segment does.
@@ -111,7 +112,9 @@ enum Piece {
 
 impl Piece {
     fn written(batch: &RecordBatch, file: &Arc<SpillFile>) -> Result<Self> {
-        file.append(&Segment::encode(batch.columns().to_vec(), batch.num_rows(), false)?).map(Self::Disk)
+        let bytes = Segment::encode(batch.columns().to_vec(), batch.num_rows(), false)?;
+        Meter::count_spill(bytes.len());
+        file.append(&bytes).map(Self::Disk)
     }
 }
 
@@ -165,6 +168,12 @@ impl Spool {
 
     pub fn stream(self) -> Batches {
         stream::iter(self.batches()).boxed()
+    }
+
+    /// At most this many streams, which follow each other.
+    pub fn streams(self, count: usize) -> Vec<Batches> {
+        let part = |pieces: &[Piece]| Self { pieces: pieces.to_vec(), ..Self::default() }.stream();
+        self.pieces.chunks(self.pieces.len().div_ceil(count).max(1)).map(part).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! What can be told about conditions and plans without running them.
 
-use firesteel_expr::{ColumnSet, Expr, Op};
+use firesteel_expr::{ColumnId, ColumnSet, Expr, Op};
 use firesteel_logical::{JoinKey, JoinKind, Logical, Node};
 use firesteel_types::descend;
 
@@ -46,6 +46,21 @@ fn is_null_with(expr: &Expr, columns: &ColumnSet) -> bool {
         }
         _ => false,
     }
+}
+
+/// Whether an outer join in the plan gives this column as null for rows that have no partner.
+pub fn is_padded(mut plan: &Logical, id: ColumnId) -> bool {
+    while matches!(plan.node(), Node::Project(_) | Node::Filter(_) | Node::Join(_))
+        && let Some(side) = plan.inputs().iter().position(|input| input.ids().any(|own| own == id))
+    {
+        if let Node::Join(join) = plan.node()
+            && matches!((join.kind, side), (JoinKind::Left, 1) | (JoinKind::Right, 0) | (JoinKind::Full, _))
+        {
+            return true;
+        }
+        plan = &plan.inputs()[side];
+    }
+    false
 }
 
 /// For an `OR` whose every branch says something about these columns alone, the `OR` of those parts.

@@ -4,6 +4,7 @@
 //! once, reads only the columns that it needs, and has the keys and build side of every join chosen.
 //! Nothing here knows where a plan will run.
 
+mod before_exploding;
 mod collations;
 mod conditions;
 mod decorrelate;
@@ -14,6 +15,7 @@ mod projections;
 mod prune;
 mod push_down;
 mod renumber;
+mod rollups;
 mod share;
 mod simplify;
 mod stages;
@@ -60,11 +62,15 @@ pub fn optimize(plan: &Logical, settings: &Settings, caches: &dyn Caches) -> Res
         plan = renumber::renumber(&bottom_up(&plan, &mut |plan| optimizer.decorrelate(plan))?);
         plan = prune::prune(&optimizer.push_down(&plan)?, &NoCaches)?;
     }
-    if has(&plan, |node| matches!(node, Node::Expand { .. })) {
+    let has_sets = has(&plan, |node| matches!(node, Node::Expand { .. }));
+    if has_sets {
         plan = renumber::renumber(&bottom_up(&plan, &mut |plan| Ok(stages::before_expanding(plan)))?);
     }
-    if has_joins {
+    if has_joins || has_sets {
         plan = optimizer.plan_joins(&plan).plan;
+    }
+    if has(&plan, |node| matches!(node, Node::Generate { .. })) {
+        plan = bottom_up(&plan, &mut |plan| Ok(before_exploding::take_parts_first(plan)))?;
     }
     plan = bottom_up(&prune::prune(&plan, &NoCaches)?, &mut |plan| Ok(projections::merge(plan)))?;
     Ok(share::share_repeats(&plan))

@@ -8,7 +8,7 @@ use firesteel_types::{Result, descend};
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use crate::conditions::{as_key, at_most_one_row, exactly_one_row, implied_for, rejects_nulls, uses_only};
+use crate::conditions::{as_key, at_most_one_row, exactly_one_row, implied_for, is_padded, rejects_nulls, uses_only};
 use crate::simplify::{as_flag, fold};
 use crate::{Optimizer, map_inputs};
 
@@ -134,6 +134,14 @@ impl Optimizer<'_> {
                 (mirrored(&to_left, &key.left, &key.right), mirrored(&to_right, &key.right, &key.left));
             to_right.extend(for_right.into_iter().filter(|_| narrows_right));
             to_left.extend(for_left.into_iter().filter(|_| narrows_left));
+            // A null key matches nothing, so an outer join below need not make the rows that have one.
+            let sides =
+                [(narrows_left, left, key.left, &mut to_left), (narrows_right, right, key.right, &mut to_right)];
+            for (_, side, value, taken) in sides.into_iter().filter(|side| side.0 && !key.nulls_match) {
+                if value.as_column().is_some_and(|id| is_padded(side, id)) {
+                    taken.push(self.call("isnotnull", [value])?);
+                }
+            }
         }
         let unique = |conditions: Vec<Expr>| conditions.into_iter().unique().collect();
         let joined = self.filtered(left, unique(to_left))?.join(self.filtered(right, unique(to_right))?, join);

@@ -25,6 +25,8 @@ pub(super) struct Grouping {
     /// How many columns each call's state has, once one has been seen.
     state_widths: OnceLock<Vec<usize>>,
     pub ordered: bool,
+    /// Whether every call keeps all of its rows.
+    pub collects: bool,
 }
 
 impl Grouping {
@@ -34,8 +36,10 @@ impl Grouping {
         let calls: Vec<_> =
             calls.iter().map(|call| Ok((call.clone(), Aggregate::of(&call.call)?))).collect::<Result<_>>()?;
         let ordered = calls.iter().any(|(_, function)| function.ordered);
+        let collects = !calls.is_empty()
+            && calls.iter().all(|(call, _)| !call.distinct && matches!(call.call.as_call(), Some(("collect_list", _))));
         let key_types = keys.iter().map(|key| key.data_type().to_arrow()).collect();
-        Ok(Self { program, keys, key_types, calls, state_widths: OnceLock::new(), ordered })
+        Ok(Self { program, keys, key_types, calls, state_widths: OnceLock::new(), ordered, collects })
     }
 
     pub fn has_keys(&self) -> bool {

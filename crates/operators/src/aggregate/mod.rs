@@ -27,9 +27,9 @@ use grouper::{Grouper, Grouping};
 pub use two_levels::distinct_in_two_levels;
 
 use crate::Runtime;
-use crate::batches::{Batches, Output, emit_sliced, produce};
+use crate::batches::{Batches, Output, batch_bytes, emit_sliced, produce};
 use crate::operator::{Input, Operator};
-use crate::physical::{Physical, schema_for};
+use crate::physical::{Physical, even_groups, schema_for};
 use crate::route::{SCATTER_ROWS, buckets_of, scatter};
 use crate::spool::{Spool, SpoolWriter};
 use crate::workers::Once;
@@ -39,8 +39,15 @@ const BUCKETS: usize = 64;
 const TABLE_GROUPS: usize = 1 << 18;
 /// Tables with fewer groups are merged by one core.
 const FEW_GROUPS: usize = 1 << 14;
-/// With no more cores than this, so are tables that need no hashing.
-const FEW_CORES: usize = 4;
+/// With no more cores than this, so are larger ones, since buckets take three times the work.
+const FEW_CORES: usize = 2;
+/// The same, for tables that need no hashing.
+const FEW_CORES_DIRECT: usize = 4;
+/// Results are cut into pieces of at least this size, or that many groups.
+const PIECE_BYTES: usize = 1 << 20;
+/// Lists shrink no rows, so a table of long ones is emptied while it can still be put in order within the cache.
+const LISTED_BYTES: usize = 8 << 20;
+const LONG_LIST_BYTES: usize = 1 << 10;
 /// After a table that hardly grouped, this many rows go to the buckets as they are.
 const UNGROUPED_ROWS: usize = 16 * TABLE_GROUPS;
 /// A bucket that is still too large after this many splits holds a few huge groups.
@@ -50,6 +57,8 @@ struct Aggregation {
     grouping: Arc<Grouping>,
     /// Whether all rows of a group are in one input partition.
     local: bool,
+    /// The places of the keys that choose a group's first bucket. If there are none, all keys do.
+    dealt_by: Vec<usize>,
     partitions: usize,
     merged: Once<Mutex<Vec<Vec<Work>>>>,
     schema: SchemaRef,
@@ -69,7 +78,8 @@ struct Partial {
 }
 
 impl Physical {
-    pub fn aggregate(self, keys: &[Named], calls: &[AggregateCall]) -> Result<Self> {
+    /// Groups that agree in the keys at the places `dealt_by`, if there are any, should come in one partition.
+    pub fn aggregate(self, keys: &[Named], calls: &[AggregateCall], mut dealt_by: Vec<usize>) -> Result<Self> {
         let key_exprs: Vec<Expr> = keys.iter().map(|key| key.expr.clone()).collect();
         let local = self.is_clustered_by(&key_exprs);
         if !local && self.should_group_distinct(calls) {
@@ -78,19 +88,23 @@ impl Physical {
         let results = calls.iter().map(|call| Named { id: call.id, expr: call.call.clone() }.column());
         let columns: Vec<Column> = keys.iter().map(Named::column).chain(results).collect();
         let runtime = self.input.runtime.clone();
+        dealt_by.retain(|_| !local);
+        let together = dealt_by.iter().map(|place| keys[*place].column().expr()).collect();
         let partitions = match local {
             true => self.partitions(),
             false if keys.is_empty() || self.is_tiny() => 1,
+            false if !dealt_by.is_empty() => BUCKETS,
             false => (4 * runtime.parallelism()).min(BUCKETS),
         };
         let grouping = Arc::new(Grouping::new(&self, key_exprs, calls)?);
         let (merged, schema) = (Once::new(partitions), schema_for(&columns));
-        let aggregation = Aggregation { grouping, local, partitions, merged, schema, runtime };
         let renamed = |old: &Expr| keys.iter().find(|key| key.expr == *old).map(|key| key.column().expr());
         let clustered = match local {
             true => self.clustered.iter().map(renamed).collect::<Option<_>>().unwrap_or_default(),
-            false => keys.iter().map(|key| key.column().expr()).collect(),
+            false if dealt_by.is_empty() => keys.iter().map(|key| key.column().expr()).collect(),
+            false => together,
         };
+        let aggregation = Aggregation { grouping, local, dealt_by, partitions, merged, schema, runtime };
         let grouped =
             if local { self.narrow(aggregation, columns) } else { self.wide(aggregation, columns, partitions) };
         Ok(Self { clustered, sorted: Vec::new(), ..grouped })
@@ -133,7 +147,10 @@ impl Aggregation {
                 self.check_fits(&table)?;
             }
             let most = if ungrouped > 0 { SCATTER_ROWS } else { TABLE_GROUPS };
-            if self.grouping.has_keys() && (table.count() >= most || table.bytes() > self.runtime.worker_bytes()) {
+            let has_long_lists =
+                self.grouping.collects && table.bytes() > LISTED_BYTES.max(LONG_LIST_BYTES * table.count());
+            let is_full = table.count() >= most || table.bytes() > self.runtime.worker_bytes() || has_long_lists;
+            if self.grouping.has_keys() && is_full {
                 ungrouped = match ungrouped {
                     0 if rows < table.count() / 4 * 5 => UNGROUPED_ROWS,
                     _ => ungrouped - rows.min(ungrouped),
@@ -144,8 +161,8 @@ impl Aggregation {
                 (rows, spilled) = (0, true);
             }
         }
-        let merges_quickly =
-            self.local || self.runtime.cores() == 1 || (table.is_direct() && self.runtime.cores() <= FEW_CORES);
+        let few_cores = if table.is_direct() { FEW_CORES_DIRECT } else { FEW_CORES };
+        let merges_quickly = self.local || (self.dealt_by.is_empty() && self.runtime.cores() <= few_cores);
         if spilled || (table.count() > FEW_GROUPS && !merges_quickly) {
             self.empty_into(table, &mut writer)?;
             return Ok(Partial { writer, table: None });
@@ -159,7 +176,9 @@ impl Aggregation {
     }
 
     fn buckets_of(&self, states: &RecordBatch, level: u64) -> Result<Vec<u32>> {
-        buckets_of(self.grouping.keys_in(states), states.num_rows(), BUCKETS, level)
+        let chosen: Vec<_> = self.dealt_by.iter().map(|place| states.column(*place).clone()).collect();
+        let keys = if level == 1 && !chosen.is_empty() { &chosen } else { self.grouping.keys_in(states) };
+        buckets_of(keys, states.num_rows(), BUCKETS, level)
     }
 
     /// The work of each of `partitions`.
@@ -170,9 +189,13 @@ impl Aggregation {
             if let Some(mut first) = tables.next() {
                 tables.try_for_each(|table| first.merge(&table.states()?))?;
                 let all = self.results(first)?;
-                let share = all.num_rows().div_ceil(partitions).max(FEW_GROUPS);
-                for (work, start) in work.iter_mut().zip((0..all.num_rows()).step_by(share)) {
-                    work.push(Work::Give(all.slice(start, share.min(all.num_rows() - start))));
+                // A few groups may be much work for what follows, when each is a long list.
+                let pieces = all.num_rows().div_ceil(FEW_GROUPS).max(batch_bytes(&all) / PIECE_BYTES);
+                let pieces = if self.dealt_by.is_empty() { pieces.clamp(1, partitions) } else { 1 };
+                let mut start = 0;
+                for (piece, rows) in even_groups(all.num_rows(), pieces).into_iter().enumerate() {
+                    work[piece * partitions / pieces].push(Work::Give(all.slice(start, rows)));
+                    start += rows;
                 }
             }
             return Ok(work);

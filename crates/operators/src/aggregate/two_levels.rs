@@ -71,7 +71,7 @@ impl Physical {
     pub(super) fn aggregate_distinct(self, keys: &[Named], calls: &[AggregateCall]) -> Result<Self> {
         distinct_in_two_levels(keys, calls)?.into_iter().try_fold(self, |input, node| match node {
             Node::Expand { rows, columns } => Ok(input.expand(rows.concat(), rows.len(), columns)),
-            Node::Aggregate { keys, calls } => input.aggregate(&keys, &calls),
+            Node::Aggregate { keys, calls } => input.aggregate(&keys, &calls, Vec::new()),
             Node::Project(outputs) => Ok(input.project(outputs)),
             other => Err(internal!("{other:?} is no step of an aggregate.")),
         })

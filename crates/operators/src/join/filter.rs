@@ -77,7 +77,7 @@ impl KeySet {
             _ => self.holding(&integers(column)),
         };
         if let Some(valid) = column.nulls().filter(|valid| valid.null_count() > 0) {
-            rows.retain(|row| valid.is_valid(*row as usize));
+            keep_rows(&mut rows, |row| valid.is_valid(row));
         }
         rows
     }
@@ -94,6 +94,17 @@ impl KeySet {
         }
         rows_where(keys.map(|key| bloom_bits(key, words.len())).map(|(word, bits)| words[word] & bits == bits))
     }
+}
+
+/// `retain`, without a branch.
+#[inline]
+pub(crate) fn keep_rows(rows: &mut Vec<u32>, passes: impl Fn(usize) -> bool) {
+    let mut count = 0;
+    for place in 0..rows.len() {
+        rows[count] = rows[place];
+        count += usize::from(passes(rows[place] as usize));
+    }
+    rows.truncate(count);
 }
 
 /// The places of the true values, found without a branch.

@@ -7,6 +7,7 @@ use firesteel_logical::{Join, JoinKind, Logical, Named, Side};
 use firesteel_types::{Result, internal};
 use tokio::sync::Semaphore;
 
+use super::band::Band;
 use super::filter::is_integer;
 use super::probe::{Matcher, Origin, Report, Shape};
 use super::{HashJoin, KeyFilter};
@@ -116,11 +117,13 @@ impl Lowering {
             groups.push(self.runtime.cores());
         }
         let partitions = groups.iter().sum();
+        let may_band = join.keys.is_empty() && kept.is_none();
         let operator = HashJoin {
             may_rank: nulls_match == [false] && is_integer(build.keys[0].data_type()),
             matcher: Matcher {
                 probe_keys: probe_input.program(probe.keys),
                 condition: condition_of(&join.conditions, &probe_input, &build_input),
+                band: may_band.then(|| Band::of(&join.conditions, &probe_input, &build_input)).flatten(),
                 output: shape_of(&columns, &probe_input, &build_input),
                 gives_pairs,
                 probe_report: probe.report,

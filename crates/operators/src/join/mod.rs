@@ -5,6 +5,7 @@
 //! both sides go to buckets by hash, and a bucket that is still too large (one huge key, or no key) is matched a
 //! piece at a time.
 
+mod band;
 mod filter;
 mod kept;
 mod lower;
@@ -13,24 +14,27 @@ mod table;
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::concat;
 use arrow::datatypes::SchemaRef;
 use firesteel_expr::{Partition, Program};
+use firesteel_types::arrow::batch_of;
 use firesteel_types::{Result, internal};
 use futures::TryStreamExt;
+use futures::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-pub(crate) use filter::{KeyFilter, KeySet, rows_where};
+pub(crate) use filter::{KeyFilter, KeySet, keep_rows, rows_where};
 pub use kept::KeptTables;
 use probe::{Matcher, Report};
-use table::JoinTable;
+use table::{Index, JoinTable};
 
 use crate::Runtime;
 use crate::batches::{Batches, Output, batch_bytes, coalesce, concatenate, produce};
 use crate::narrow::SMALL_BATCH_ROWS;
 use crate::operator::{Input, Operator};
-use crate::route::{buckets_of, scatter};
+use crate::route::{SCATTER_ROWS, buckets_of, scatter};
 use crate::spool::Spool;
 use crate::workers::Once;
 
@@ -106,7 +110,7 @@ impl HashJoin {
         let (bytes, budget) = (rows.bytes + INDEX_BYTES * rows.rows, self.runtime.budget());
         let has_room = bytes <= budget.limit() / 4 && budget.working() + bytes <= budget.limit() / 4 * 3;
         if self.must_fit || ((has_room || bytes <= self.runtime.worker_bytes()) && rows.rows < u32::MAX as usize) {
-            let table = Arc::new(self.table(rows.batches().collect::<Result<_>>()?, &self.filters)?);
+            let table = Arc::new(self.table(rows.batches().collect::<Result<_>>()?, &self.filters).await?);
             self.kept.as_ref().inspect(|slot| *slot.lock() = Some(table.clone()));
             return Ok(Built::Table(table));
         }
@@ -127,10 +131,10 @@ impl HashJoin {
         Ok(Built::Buckets(Mutex::new(build.into_iter().zip(probe).collect())))
     }
 
-    fn table(&self, batches: Vec<RecordBatch>, filters: &[Option<Arc<KeyFilter>>]) -> Result<JoinTable> {
+    async fn table(&self, batches: Vec<RecordBatch>, filters: &[Option<Arc<KeyFilter>>]) -> Result<JoinTable> {
         let room = self.runtime.budget().reservation("a join's table");
         room.grow(batches.iter().map(|batch| batch_bytes(batch) + INDEX_BYTES * batch.num_rows()).sum());
-        let batch = concatenate(batches)?.unwrap_or_else(|| RecordBatch::new_empty(self.build_schema.clone()));
+        let batch = self.concatenate(batches).await?;
         let keys = self.build_keys.evaluate(&batch, &Partition::default())?;
         let only = self.may_rank.then(|| Arc::new(KeySet::new(&keys[0])));
         for (filter, key) in filters.iter().zip(&keys) {
@@ -139,7 +143,25 @@ impl HashJoin {
             }
         }
         let tracks = self.matcher.build_report != Report::Nothing;
-        JoinTable::new(batch, &keys, &self.nulls_match, only.filter(|set| set.exact), tracks, room)
+        let index = Index::of(&keys, batch.num_rows(), only.filter(|set| set.exact), &self.runtime).await?;
+        let mut table = JoinTable::new(batch, &keys, &self.nulls_match, index, tracks, room)?;
+        self.matcher.band.as_ref().inspect(|band| table.sort_for(band));
+        Ok(table)
+    }
+
+    /// The columns of many rows are copied on several cores, and each one's pieces freed as soon as it is done.
+    async fn concatenate(&self, batches: Vec<RecordBatch>) -> Result<RecordBatch> {
+        let (rows, schema) = (batches.iter().map(RecordBatch::num_rows).sum(), &self.build_schema);
+        if rows <= SCATTER_ROWS {
+            return Ok(concatenate(batches)?.unwrap_or_else(|| RecordBatch::new_empty(schema.clone())));
+        }
+        let pieces = |column| batches.iter().map(|batch| batch.column(column).clone()).collect();
+        let columns: Vec<Vec<ArrayRef>> = (0..schema.fields().len()).map(pieces).collect();
+        drop(batches);
+        let join = |pieces: Vec<ArrayRef>| {
+            self.runtime.spawn(async move { Ok(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?) })
+        };
+        batch_of(schema, try_join_all(columns.into_iter().map(join)).await?, rows)
     }
 
     async fn stream_past(&self, table: &JoinTable, probe: &Input, partition: usize, out: &mut Output) -> Result<()> {
@@ -173,7 +195,7 @@ impl HashJoin {
                 bytes += batch_bytes(&batch) + INDEX_BYTES * batch.num_rows();
                 batches.push(batch);
             }
-            let (table, is_last) = (self.table(batches, &[])?, pending.peek().is_none());
+            let (table, is_last) = (self.table(batches, &[]).await?, pending.peek().is_none());
             for (index, batch) in probe.clone().batches().enumerate() {
                 matched.resize_with(matched.len().max(index + 1), Vec::new);
                 self.matcher.probe(&table, &batch?, &mut matched[index], is_last, &partition, out).await?;

@@ -10,10 +10,12 @@ use firesteel_expr::{Partition, Program};
 use firesteel_types::arrow::batch_of;
 use firesteel_types::{Result, bail};
 
+use super::band::Band;
 use super::filter::rows_where;
 use super::table::{Hits, JoinTable};
 use crate::batches::{BATCH_ROWS, Output, set_rows, take};
 use crate::keys::ABSENT;
+use crate::meter::Meter;
 
 /// What a join gives for the rows of one side, apart from pairs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,6 +79,7 @@ pub(super) struct Matcher {
     pub probe_keys: Program,
     /// Over the columns of its shape.
     pub condition: Option<(Program, Shape)>,
+    pub band: Option<Band>,
     pub output: Shape,
     pub gives_pairs: bool,
     pub probe_report: Report,
@@ -88,6 +91,8 @@ pub(super) struct Matcher {
 struct Candidates<'a> {
     table: &'a JoinTable,
     hits: Hits,
+    /// If there are any, the only places that each probe row need be tried with.
+    spans: Vec<Range<u32>>,
     next: usize,
     /// How many of the next hit's rows have been given.
     given: u32,
@@ -106,13 +111,19 @@ impl Candidates<'_> {
         }
         let (mut probe, mut build) = (Vec::with_capacity(BATCH_ROWS), Vec::with_capacity(BATCH_ROWS));
         while self.next < rows.len() && build.len() < BATCH_ROWS {
-            let (row, places) = (rows[self.next], table.places(ids[self.next]));
+            let row = rows[self.next];
+            let places = self.spans.get(row as usize).cloned().unwrap_or_else(|| table.places(ids[self.next]));
             let start = if settled.get(row as usize) == Some(&true) { places.end } else { places.start + self.given };
             let end = places.end.min(start + (BATCH_ROWS - build.len()) as u32);
             build.extend((start..end).map(|place| table.row_at(place)));
             probe.resize(build.len(), row);
             (self.next, self.given) =
                 if end == places.end { (self.next + 1, 0) } else { (self.next, end - places.start) };
+        }
+        // One pair stands for the batch. A table with one key or none says nothing of skew.
+        let sampled = probe.get(probe.len() / 2).map(|row| table.places(ids[rows.partition_point(|hit| hit < row)]));
+        if let Some(places) = sampled.filter(|places| places.len() < table.batch.num_rows()) {
+            Meter::count_pairs(u64::from(places.start) << 32 | u64::from(places.end), probe.len());
         }
         Some((probe, build))
     }
@@ -137,7 +148,9 @@ impl Matcher {
         if !self.gives_pairs && self.condition.is_none() {
             self.mark_hits(table, &hits, matched);
         } else {
-            let mut candidates = Candidates { table, hits, next: 0, given: 0 };
+            let band = self.band.as_ref().zip(table.band.as_ref());
+            let spans = band.map_or(Vec::new(), |(band, index)| band.spans(index, batch));
+            let mut candidates = Candidates { table, hits, spans, next: 0, given: 0 };
             while let Some((probe, build)) = candidates.next(if self.gives_pairs { &[] } else { matched }) {
                 let (mut probe, mut build) = self.passing(batch, table, probe.into(), build.into(), partition)?;
                 self.mark_pairs(table, probe.values(), build.values(), matched)?;

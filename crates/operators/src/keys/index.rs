@@ -27,7 +27,7 @@ pub(super) struct Index {
 }
 
 #[inline(always)]
-fn hash_words(key: &[u64]) -> u64 {
+pub(super) fn hash_words(key: &[u64]) -> u64 {
     key.iter().fold(0x243F_6A88_85A3_08D3, |hash, word| {
         let product = u128::from(hash ^ word) * 0x9E37_79B9_7F4A_7C15;
         product as u64 ^ (product >> 64) as u64
@@ -45,33 +45,33 @@ fn probe(slots: &[u64], known: &[u64], key: &[u64], hash: u64) -> Result<u32, us
             return Err(place);
         }
         let id = slot as u32 - 1;
-        if (slot ^ hash) >> 32 == 0 && known[id as usize * key.len()..][..key.len()] == *key {
+        let differences = |known: &[u64]| known.iter().zip(key).fold(0, |bits, (a, b)| bits | (a ^ b));
+        if (slot ^ hash) >> 32 == 0 && differences(&known[id as usize * key.len()..][..key.len()]) == 0 {
             return Ok(id);
         }
         place = (place + 1) & mask;
     }
 }
 
-/// Touches what each key will need in a loop with no branch, so that the cache misses overlap.
+/// Each key's hash. What the keys will need is touched in a loop with no branch, so that the cache misses overlap.
 #[inline(always)]
-fn warm(slots: &[u64], known: &[u64], keys: &[u64], width: usize) {
+fn warm_hashes(slots: &[u64], known: &[u64], keys: &[u64], width: usize) -> Vec<u64> {
+    let hashes: Vec<u64> = keys.chunks_exact(width).map(hash_words).collect();
     if slots.len() > CACHED_SLOTS && !known.is_empty() {
-        let touch = |key| {
-            let hash = hash_words(key);
+        let touch = |hash: &u64| {
             let slot = slots[(hash >> 32) as usize & (slots.len() - 1)];
             let id = std::hint::select_unpredictable((slot ^ hash) >> 32 == 0, (slot as u32).saturating_sub(1), 0);
             known[id as usize * width]
         };
-        std::hint::black_box(keys.chunks_exact(width).map(touch).fold(0, |all, word| all ^ word));
+        std::hint::black_box(hashes.iter().map(touch).fold(0, |all, word| all ^ word));
     }
+    hashes
 }
 
 #[inline(always)]
 fn insert_hashed(slots: &mut [u64], known: &mut Vec<u64>, keys: &[u64], ids: &mut [u32], width: usize) {
-    warm(slots, known, keys, width);
-    let mut count = (known.len() / width) as u64;
-    for (key, id) in keys.chunks_exact(width).zip(ids) {
-        let hash = hash_words(key);
+    let (hashes, mut count) = (warm_hashes(slots, known, keys, width), (known.len() / width) as u64);
+    for ((key, hash), id) in keys.chunks_exact(width).zip(hashes).zip(ids) {
         *id = probe(slots, known, key, hash).unwrap_or_else(|place| {
             count += 1;
             slots[place] = hash >> 32 << 32 | count;
@@ -83,10 +83,8 @@ fn insert_hashed(slots: &mut [u64], known: &mut Vec<u64>, keys: &[u64], ids: &mu
 
 #[inline(always)]
 fn find_hashed(slots: &[u64], known: &[u64], keys: &[u64], ids: &mut [u32], width: usize) {
-    warm(slots, known, keys, width);
-    keys.chunks_exact(width)
-        .zip(ids)
-        .for_each(|(key, id)| *id = probe(slots, known, key, hash_words(key)).unwrap_or(ABSENT));
+    let hashed = keys.chunks_exact(width).zip(warm_hashes(slots, known, keys, width));
+    hashed.zip(ids).for_each(|((key, hash), id)| *id = probe(slots, known, key, hash).unwrap_or(ABSENT));
 }
 
 /// Has no branch on whether a key is new.
@@ -115,6 +113,10 @@ macro_rules! by_width {
             width => $function($($argument),+, width),
         }
     };
+}
+
+pub(super) fn find_in_slots(slots: &[u64], known: &[u64], keys: &[u64], ids: &mut [u32], width: usize) {
+    by_width!(find_hashed(slots, known, keys, ids), width);
 }
 
 impl Index {
@@ -167,7 +169,7 @@ impl Index {
                 let place = |key: &u64| places.get(key.wrapping_sub(*base) as usize).map_or(0, |id| *id);
                 keys.iter().zip(ids).for_each(|(key, id)| *id = place(key).wrapping_sub(1));
             }
-            Lookup::Hashed(slots) => by_width!(find_hashed(slots, &self.keys, keys, ids), self.width),
+            Lookup::Hashed(slots) => find_in_slots(slots, &self.keys, keys, ids, self.width),
         }
     }
 

@@ -16,6 +16,7 @@ use firesteel_types::Result;
 use hashbrown::HashTable;
 
 const INLINE_BYTES: u32 = 12;
+const RECENT_VIEWS: usize = 128;
 const STRING_BLOCK_BYTES: usize = 1 << 30;
 
 /// One copy of each string that is too long for a view.
@@ -92,9 +93,18 @@ impl Part {
                     .as_string_view_opt()
                     .map_or_else(|| column.as_binary_view().clone(), |text| text.clone().to_binary_view()),
             };
-            let canonical = |(row, view): (usize, &u128)| match *view as u32 <= INLINE_BYTES {
-                true => *view,
-                false => long(views.value(row)),
+            // Rows that came from a dictionary or a join repeat the very same view, which is looked up once.
+            let mut recent = vec![(0, 0); if views.data_buffers().is_empty() { 0 } else { RECENT_VIEWS }];
+            let canonical = |(row, view): (usize, &u128)| {
+                if *view as u32 <= INLINE_BYTES {
+                    return *view;
+                }
+                let mixed = ((view >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56;
+                let known = &mut recent[mixed as usize % RECENT_VIEWS];
+                if known.0 != *view {
+                    *known = (*view, long(views.value(row)));
+                }
+                known.1
             };
             keys.zip(views.views().iter().enumerate().map(canonical)).for_each(wide);
             return Ok(());

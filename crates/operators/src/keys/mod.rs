@@ -1,5 +1,6 @@
 //! Numbers distinct keys, for grouping and for joins. Words for null flags are added only when the first null comes.
 
+mod frozen;
 mod index;
 mod layout;
 
@@ -8,6 +9,7 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::DataType as ArrowType;
 use firesteel_types::Result;
 
+pub(crate) use frozen::FrozenKeys;
 use index::Index;
 use layout::{Layout, Part, Strings};
 

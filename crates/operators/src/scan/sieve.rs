@@ -11,7 +11,7 @@ use firesteel_types::arrow::batch_of;
 
 use super::{Reader, Scan, Stored};
 use crate::batches::set_rows;
-use crate::join::{KeyFilter, rows_where};
+use crate::join::{KeyFilter, keep_rows, rows_where};
 
 /// A join's filter is given up for the rest of a split when this many rows show that it drops few.
 const TRIAL_ROWS: usize = 1 << 13;
@@ -151,11 +151,19 @@ impl Sieve {
 }
 
 fn look_up<T: ArrowNativeType>(codes: &[T], column: &dyn Array, kept: Option<&[u32]>, passes: &[bool]) -> Vec<u32> {
-    let nullable = |row: usize| passes[if column.is_null(row) { passes.len() - 1 } else { codes[row].as_usize() }];
-    match (kept, column.null_count()) {
-        (None, 0) => rows_where(codes.iter().map(|code| passes[code.as_usize()])),
-        (Some(kept), 0) => rows_where(kept.iter().map(|row| passes[codes[*row as usize].as_usize()])),
-        (None, _) => rows_where((0..codes.len()).map(nullable)),
-        (Some(kept), _) => rows_where(kept.iter().map(|row| nullable(*row as usize))),
+    // What stands under a null may be any code.
+    let of_null = passes.len() - 1;
+    let by_code = |code: &T| passes[code.as_usize().min(of_null)];
+    let row_of = |place: usize| kept.map_or(place, |kept| kept[place] as usize);
+    let valid = column.nulls().filter(|valid| valid.null_count() > 0);
+    if let Some(valid) = valid.filter(|_| passes[of_null]) {
+        let rows = (0..kept.map_or(codes.len(), <[u32]>::len)).map(row_of);
+        return rows_where(rows.map(|row| valid.is_null(row) | by_code(&codes[row])));
     }
+    let mut places = match kept {
+        None => rows_where(codes.iter().map(by_code)),
+        Some(kept) => rows_where(kept.iter().map(|row| by_code(&codes[*row as usize]))),
+    };
+    valid.inspect(|valid| keep_rows(&mut places, |place| valid.is_valid(row_of(place))));
+    places
 }

@@ -1,5 +1,7 @@
 //! Window functions, evaluated on sorted batches that hold whole partitions, however many and however small.
 
+mod leaders;
+mod lower;
 mod pieces;
 
 use std::cmp::Ordering;
@@ -10,11 +12,11 @@ use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{SortOptions, cast, concat};
 use arrow::datatypes::SchemaRef;
-use firesteel_expr::{ColumnSet, Expr, Frame, Partition, Program, SortKey};
+use firesteel_expr::{Expr, Frame, Partition, Program, SortKey};
 use firesteel_functions_aggregate::{
     Accumulator, Aggregate, Groups, Outside, WindowFunction, WindowRows, comparable_rows,
 };
-use firesteel_logical::{Bound, Named, WindowCall};
+use firesteel_logical::{Bound, WindowCall};
 use firesteel_types::Result;
 use firesteel_types::arrow::batch_of;
 use futures::TryStreamExt;
@@ -24,8 +26,8 @@ use crate::Runtime;
 use crate::aggregate::{accumulator_for, passing_rows};
 use crate::batches::{Batches, Output, batch_bytes, concatenate, emit_sliced, produce, take, take_all};
 use crate::ordering::{changes, options_of};
-use crate::physical::{Physical, schema_for};
 use crate::spool::{Spool, SpoolWriter};
+pub(crate) use leaders::most_rank;
 use pieces::{Carried, Overlap};
 
 /// How many rows of overlapping frames are copied out at a time.
@@ -41,37 +43,6 @@ struct Window {
     kept: Vec<usize>,
     schema: SchemaRef,
     runtime: Arc<Runtime>,
-}
-
-impl Physical {
-    pub fn window(
-        self,
-        partition: &[Expr],
-        order: &[SortKey],
-        calls: &[WindowCall],
-        needed: &ColumnSet,
-    ) -> Result<Self> {
-        let ascending = |key: &Expr| SortKey { expr: key.clone(), descending: false, nulls_first: true };
-        let keys: Vec<SortKey> = partition.iter().map(ascending).chain(order.iter().cloned()).collect();
-        let sorted = match (partition.is_empty(), order.is_empty()) {
-            (true, true) if self.partitions() > 1 => self.limit(0, None),
-            (true, _) => self.sort(&keys, true, None),
-            (false, _) if self.is_clustered_by(partition) && self.sorted.starts_with(&keys) => self,
-            (false, _) => self.cluster_by(partition).sort(&keys, false, None),
-        };
-        let (kept, mut columns) = sorted.choose(needed);
-        columns.extend(calls.iter().map(|call| Named { id: call.id, expr: call.call.clone() }.column()));
-        let window = Window {
-            program: sorted.program(calls.iter().flat_map(|call| call.call.args().to_vec()).collect()),
-            partition: partition.to_vec(),
-            order: order.to_vec(),
-            calls: calls.to_vec(),
-            kept,
-            schema: schema_for(&columns),
-            runtime: sorted.input.runtime.clone(),
-        };
-        Ok(sorted.transform("Window", columns, window, Window::run))
-    }
 }
 
 /// Where each run starts and the last ends, given which rows differ from the one before.

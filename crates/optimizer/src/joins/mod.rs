@@ -13,6 +13,7 @@ use crate::Optimizer;
 use crate::conditions::as_key;
 use crate::estimate::Estimate;
 use crate::projections::MAX_INLINED_SIZE;
+use crate::rollups::level_by_level;
 use graph::Graph;
 
 /// A table this small costs nothing to build, so the left side's rows keep their order, as they do in Spark.
@@ -58,9 +59,11 @@ impl Optimizer<'_> {
             }
             _ => {
                 let inputs = plan.inputs().iter().map(|input| self.plan_joins(input));
-                let (inputs, estimates) = inputs.map(|input| (input.plan, input.estimate)).unzip();
+                let (inputs, estimates): (_, Vec<_>) = inputs.map(|input| (input.plan, input.estimate)).unzip();
                 let plan = plan.with_inputs(inputs);
-                Planned::of(plan.clone(), Estimate::of(&plan, estimates))
+                let by_levels = estimates.first().and_then(|input| level_by_level(&plan, input.rows));
+                let estimate = Estimate::of(&plan, estimates);
+                Planned::of(by_levels.unwrap_or(plan), estimate)
             }
         })
     }
