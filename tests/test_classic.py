@@ -181,7 +181,9 @@ def test_cached_rows_keep_their_partitioning_and_order(spark):
     rows = spark.range(200_000).selectExpr("id % 1000 AS k", "id % 7 AS other", "-id AS v")
     kept = rows.repartition(5, "k").sortWithinPartitions("k", "v").cache()
     kept.count()
-    assert kept.groupBy("k").count().rdd.getNumPartitions() == 5
+    assert kept.groupBy("k").count().select(F.spark_partition_id()).distinct().count() == 5
+    # On a cluster `rdd` counts partitions without knowing how executors keep the rows.
+    assert spark.sparkContext.engine.is_cluster or kept.groupBy("k").count().rdd.getNumPartitions() == 5
     ranked = "row_number() OVER (PARTITION BY {} ORDER BY v {}) * v AS ranked"
     for query in (
         lambda frame: frame.groupBy("k", "other").count(),
@@ -192,3 +194,22 @@ def test_cached_rows_keep_their_partitioning_and_order(spark):
     ):
         assert sorted(query(kept).collect()) == sorted(query(rows).collect())
     kept.unpersist()
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Paris"])
+def test_a_large_pandas_frame_is_like_a_small_one(spark, zone):
+    spark.conf.set("spark.sql.session.timeZone", zone)
+    values = "id", "int(id)", "id % 2 = 0", "id / 3", "string(id)", "binary(string(id))", "decimal(id)"
+    times = "timestamp_seconds(id * 9e3)", "to_timestamp_ntz('2020-01-01')", "current_date", "make_dt_interval(id % 9)"
+    columns = [*values, *times, *(f"if(id = 1, NULL, {value}) AS gap" for value in values + times)]
+    large, small = (spark.range(rows).selectExpr(*columns).toPandas() for rows in (120_000, 3000))
+    assert large.head(3000).equals(small)
+    assert list(large.columns) == list(small.columns)
+    large.iloc[0] = large.iloc[2]
+    assert large.iloc[0, 0] == 2
+
+
+def test_tuning_settings_have_sparks_defaults_and_the_jvm_is_refused_by_name(spark):
+    assert spark.conf.get("spark.sql.broadcastTimeout") == "300000ms"
+    with pytest.raises(NotImplementedError, match=r"_jsc\.getPersistentRDDs"):
+        spark.sparkContext._jsc.getPersistentRDDs()

@@ -3,6 +3,7 @@
 import gzip
 import threading
 import time
+from collections import Counter
 from operator import add
 
 import pyspark
@@ -41,6 +42,8 @@ def test_sorting_spans_partitions(sc):
     assert sc.range(1000, numSlices=7).sortBy(lambda n: n * 37 % 1000, False, 4).map(
         lambda n: n * 37 % 1000
     ).collect() == list(range(999, -1, -1))
+    uneven = (sc.range(90_000, numSlices=1) + sc.range(90_000, 100_000, numSlices=9)).sortBy(abs, numPartitions=10)
+    assert all(7000 < size < 13_000 for size in uneven.glom().map(len).collect())
 
 
 @pytest.mark.parametrize("partitions", [1, 2, 5, 23])
@@ -186,3 +189,35 @@ def test_workers_spill_what_they_combine_group_join_and_sort(shell):
         print(set(numbers.groupByKey().values().map(len).collect()), numbers.join(numbers).count())
     """
     assert shell.submit(source, "--conf", "spark.python.worker.memory=1m").split() == ["True", "{600}", "{3}", "180000"]
+
+
+def test_very_many_partitions_share_tasks_unseen(sc):
+    numbers = sc.parallelize(range(700), 1500)
+    slices = [list(range(700 * index // 1500, 700 * (index + 1) // 1500)) for index in range(1500)]
+    few = sc.parallelize("ab", 3)
+    assert (numbers.cache() + few + numbers).glom().collect() == [*slices, [], ["a"], ["b"], *slices]
+    ids = numbers.mapPartitionsWithIndex(lambda index, _: [(index, pyspark.TaskContext.get().partitionId())])
+    assert ids.collect() == [(index, index) for index in range(1500)]
+    # Each partition must get its own copy of the list that it adds to.
+    assert numbers.aggregate([], lambda held, n: held.append(n) or held, add) == list(range(700))
+    joined = numbers.keyBy(lambda n: 3 * n).join(numbers.map(lambda n: (n, -n)), 1000)
+    assert joined.glom().collect() == [[(n, (n // 3, -n))] if n % 3 == 0 and n < 700 else [] for n in range(1000)]
+    assert numbers.zip(numbers).toDF().rdd.map(lambda row: row[1]).glom().collect() == slices
+    numbers.localCheckpoint()
+    assert numbers.glom().collect() == slices
+
+
+@pytest.mark.parametrize(
+    "split", [str.split, lambda s: s.split(), lambda s: s.split(" "), lambda s: s.split("\t"), lambda s: s.split("|<.")]
+)
+def test_words_that_the_engine_counts_are_pythons(sc, tmp_path, split):
+    spaces = [chr(code) for code in range(0x3001) if chr(code).isspace() and chr(code) not in "\r\n"]
+    lines = ["", " ", "|<.|<.", *(f" é{n % 50}{spaces[n % len(spaces)]}b|<.c  {n % 7}\t" for n in range(80_000))]
+    (tmp_path / "text").write_bytes(b"\xef\xbb\xbf" + "\r\n".join(lines).encode() + b"\rbad \xff\xc3\n")
+    expected = Counter(word for line in [*lines, "bad \ufffd\ufffd"] for word in split(line))
+    words = sc.textFile(str(tmp_path / "text")).flatMap(split)
+    assert words._counted() is not None
+    counts = words.map(lambda word: (word, 1)).reduceByKey(add, 3)
+    assert sorted(counts.collect()) == sorted(expected.items())
+    assert words.countByValue() == expected
+    assert sorted(words.distinct().collect()) == sorted(expected)

@@ -9,7 +9,7 @@ from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.connect.session import SparkSession as ConnectSession
 from pyspark.sql.session import SparkSession as ClassicSession
 
-from firesteel import data_sources, frames, functions, literals
+from firesteel import data_sources, frames, functions, literals, to_pandas
 from firesteel.client import Client
 from firesteel.rdd import RDD, bridge
 from firesteel.streaming import batch_function
@@ -113,5 +113,6 @@ functions.install()
 bridge.install()
 data_sources.install()
 literals.install()
+to_pandas.install()
 _share_the_active_session_among_threads()
 _lift_depth_limits()

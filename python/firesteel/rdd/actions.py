@@ -17,7 +17,7 @@ from typing import Any
 
 from pyspark.statcounter import StatCounter
 
-from firesteel.rdd import chunks
+from firesteel.rdd import chunks, shuffle
 from firesteel.rdd.narrow import Narrow, each
 from firesteel.rdd.shuffle import Merge
 
@@ -140,6 +140,8 @@ class Actions(Narrow):
         return buckets, [counts[index] for index in range(len(edges) - 1)]
 
     def countByValue(self) -> dict[Any, int]:
+        if counted := self._counted():
+            return defaultdict(int, shuffle.merged(shuffle.filler(None, operator.add), [counted.collect()]))
         total: Counter[Any] = Counter()
         for counts in self._of_partitions(Counter):
             total.update(counts)

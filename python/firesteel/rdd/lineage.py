@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Any, cast
 from pyspark import StorageLevel, cloudpickle
 
 from firesteel import jobs
-from firesteel.rdd import chunks
+from firesteel.rdd import chunks, lanes
 from firesteel.rdd.chunks import Step
+from firesteel.rdd.lanes import Lanes
 from firesteel.rdd.shuffle import Partitioner
+from firesteel.rdd.words import Texts
 
 if TYPE_CHECKING:
     from firesteel.context import SparkContext
@@ -43,16 +45,19 @@ def relation_frame(session: Any, fill: Callable[[Any], None]) -> Any:
     return dataframe.DataFrame(Written(None), session)
 
 
-def routed(frame: Any, count: int) -> Any:
-    """Each row in the partition that its `target` names, in the order that the rows had."""
+def routed(frame: Any, count: int, shared: Lanes = None) -> Any:
+    """Each row in the partition that its `target` names, or in that one's lane, in the order that the rows had."""
+    tasks = len(shared) - 1 if shared else count
+    place = f"int(bigint(target) * {tasks} div {count})" if shared else "target"
 
     def fill(relation: Any) -> None:
         exchange = relation.repartition_by_expression
         exchange.input.CopyFrom(frame._plan.plan(frame._session.client))
-        exchange.num_partitions = count
-        exchange.partition_exprs.add().expression_string.expression = "direct_shuffle_partition_id(target)"
+        exchange.num_partitions = tasks
+        exchange.partition_exprs.add().expression_string.expression = f"direct_shuffle_partition_id({place})"
 
-    return relation_frame(frame._session, fill)
+    dealt = relation_frame(frame._session, fill)
+    return dealt.sortWithinPartitions("target") if shared else dealt
 
 
 class Lineage:
@@ -69,6 +74,7 @@ class Lineage:
         self.partitioner = partitioner
         self.is_cached = self.is_checkpointed = False
         self._source, self._step, self._partitions = source, step, partitions
+        self._lanes: Lanes = source._lanes if isinstance(source, Lineage) else None
         self._id = next(_ids)
         self._name: str | None = None
         self._level = _NOT_KEPT
@@ -82,6 +88,8 @@ class Lineage:
         self._checkpoint: str | None = None
         # Where the engine can count the elements by itself.
         self._count: Callable[[], int] | None = None
+        # Where it can count each different element.
+        self._texts: Texts | None = None
 
     def _as(self, kind: str, *parents: Lineage) -> RDD:
         self._kind, self._parents = kind, parents
@@ -90,8 +98,28 @@ class Lineage:
     def _derive(self, source: Any, step: Step, partitions: Any, partitioner: Partitioner | None = None) -> RDD:
         return cast("RDD", type(self)(self.ctx, source, step, partitions, partitioner))
 
+    def _in_lanes(self, shared: Lanes) -> RDD:
+        self._lanes = shared
+        return cast("RDD", self)
+
+    def _without_lanes(self) -> Lineage:
+        """With a task for each partition."""
+        count = self.getNumPartitions()
+        return self._derive(lambda: routed(self._chunk_frame(), count), chunks.read, count) if self._lanes else self
+
+    def _counted(self) -> RDD | None:
+        """Pairs of an element and a part of its count, if the engine can make them. Kept elements are read instead."""
+        rdd: Any = self
+        while isinstance(rdd, Lineage) and not (rdd.is_cached or rdd.is_checkpointed):
+            rdd = rdd._source
+        if self._texts is None or isinstance(rdd, Lineage):
+            return None
+        return self._derive(self._texts.counted, self._texts.read, self._partitions)._as("SQLExecutionRDD", self)
+
     def _stage(self, last: Step, schema: Any = _CHUNK_ROWS) -> Any:
         """A frame of the batches that `last` makes of each partition's elements."""
+        if self._lanes and schema is not _CHUNK_ROWS:
+            return self._without_lanes()._stage(last, schema)
         steps, rdd, skips_empty = [last], self, True
         while isinstance(rdd._source, Lineage) and not rdd.is_cached:
             steps.append(rdd._step)
@@ -102,6 +130,8 @@ class Lineage:
             rdd._input = rdd._source()  # type: ignore[operator]
         frame = rdd._chunk_frame() if rdd.is_cached else rdd._input
         command = cloudpickle.dumps(partial(chunks.run, steps[::-1], uuid.uuid4().hex, jobs.local_properties()))
+        if self._lanes:
+            command = cloudpickle.dumps(partial(lanes.run, command, self._lanes, skips_empty))
 
         def fill(relation: Any) -> None:
             from pyspark.sql.connect.types import pyspark_types_to_proto_types
@@ -147,10 +177,11 @@ class Lineage:
         """`route` gives each chunk with its target. The result is kept, so a later job does not shuffle again."""
 
         def source() -> Any:
-            frame = routed(self._stage(lambda index, elements: chunks.to_batches(route(index, elements))), count)
-            return result._keep(frame, StorageLevel.MEMORY_AND_DISK_DESER)
+            frame = self._stage(lambda index, elements: chunks.to_batches(route(index, elements)))
+            return result._keep(routed(frame, count, shared), StorageLevel.MEMORY_AND_DISK_DESER)
 
-        result = self._derive(source, chunks.read, count)._as("ShuffledRDD", self)
+        shared = lanes.lanes_for(count, self.ctx.engine)
+        result = self._derive(source, chunks.read, count)._in_lanes(shared)._as("ShuffledRDD", self)
         return result
 
     def _side_by_side(self, rdds: Sequence[Lineage], count: int, step: Step, targets: Sequence[str] = ()) -> RDD:
@@ -161,11 +192,11 @@ class Lineage:
             frames = (
                 rdd._chunk_frame().selectExpr(f"{target} AS target", "data", str(side)) for side, (rdd, target) in sides
             )
-            return routed(reduce(lambda a, b: a.union(b), frames), count)
+            return routed(reduce(lambda a, b: a.union(b), frames), count, shared)
 
-        width = len(rdds)
+        width, shared = len(rdds), lanes.lanes_for(count, self.ctx.engine)
         together = self._derive(source, lambda index, batches: step(index, chunks.read_sides(width, batches)), count)
-        return together._as("ZippedPartitionsRDD", *rdds)
+        return together._in_lanes(shared)._as("ZippedPartitionsRDD", *rdds)
 
     def mapPartitionsWithIndex(self, f: Step, preservesPartitioning: bool = False) -> RDD:
         mapped = self._derive(self, f, self._partitions, self.partitioner if preservesPartitioning else None)
@@ -233,7 +264,7 @@ class Lineage:
 
     def _replace_lineage(self, frame: Any) -> None:
         self._source, self._step, self._input = lambda: frame, chunks.read, frame
-        self.is_checkpointed, self._count = True, None
+        self.is_checkpointed, self._count, self._texts = True, None, None
         self._as("CheckpointRDD")
 
     def isCheckpointed(self) -> bool:

@@ -72,11 +72,11 @@ class RDDBarrier:
         return self.mapPartitionsWithIndex(lambda _, elements: f(elements), preservesPartitioning)
 
     def mapPartitionsWithIndex(self, f: chunks.Step, preservesPartitioning: bool = False) -> RDD:
-        rdd, tasks = self.rdd, self.rdd.getNumPartitions()
+        rdd, apart, tasks = self.rdd, self.rdd._without_lanes(), self.rdd.getNumPartitions()
 
         def source() -> Any:
             # An exchange runs all partitions at once, however few of them the job goes on to read.
-            return routed(rdd.mapPartitionsWithIndex(barrier.together(rdd.ctx, tasks, f))._chunk_frame(), tasks)
+            return routed(apart.mapPartitionsWithIndex(barrier.together(rdd.ctx, tasks, f))._chunk_frame(), tasks)
 
         partitioner = rdd.partitioner if preservesPartitioning else None
         return rdd._derive(source, chunks.read, tasks, partitioner)._as("BarrierRDD", rdd)
@@ -89,7 +89,10 @@ class Narrow(Lineage):
         return self._elementwise(partial(each, f), preservesPartitioning)
 
     def flatMap(self, f: Callable[[Any], Iterable[Any]], preservesPartitioning: bool = False) -> RDD:
-        return self._elementwise(lambda items: chain.from_iterable(each(f, items)), preservesPartitioning)
+        mapped = self._elementwise(lambda items: chain.from_iterable(each(f, items)), preservesPartitioning)
+        if self._texts and ((separator := idioms.separator_of(f)) or idioms.splits_at_white_space(f)):
+            mapped._texts = self._texts.split(separator)
+        return mapped
 
     def filter(self, f: Callable[[Any], Any]) -> RDD:
         return self._elementwise(lambda elements: (element for element in elements if f(element)), True)
@@ -139,7 +142,10 @@ class Narrow(Lineage):
             shifted = (rdd._chunk_frame().selectExpr(f"target + {start} AS target", "data") for rdd, start in sides)
             return reduce(lambda a, b: a.union(b), shifted)
 
-        return self._derive(source, chunks.read, starts[-1])._as("UnionRDD", *rdds)
+        own = ((rdd._lanes or range(rdd.getNumPartitions() + 1))[1:] for rdd in rdds)
+        ends = (start + end for start, lanes in zip(starts, own, strict=False) for end in lanes)
+        shared = [0, *ends] if any(rdd._lanes for rdd in rdds) else None
+        return self._derive(source, chunks.read, starts[-1])._in_lanes(shared)._as("UnionRDD", *rdds)
 
     def cartesian(self, other: RDD) -> RDD:
         rows, columns = self.getNumPartitions(), other.getNumPartitions()

@@ -6,7 +6,7 @@ import bisect
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain, islice
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,24 @@ _SAMPLES_PER_RANGE = 20
 
 def _same(value: Any) -> Any:
     return value
+
+
+def _sample(room: int, keys: Iterable[Any]) -> list[tuple[Any, int]]:
+    """Evenly spaced keys, each with the number of keys that it stands for. The spacing doubles as more come."""
+    kept: list[Any] = []
+    remaining, stride = iter(keys), 1
+    while True:
+        kept += islice(remaining, stride - 1, stride * (2 * room - len(kept)), stride)
+        if len(kept) < 2 * room:
+            return [(key, stride) for key in kept]
+        kept, stride = kept[1::2], 2 * stride
+
+
+def _limits(ranges: int, samples: list[tuple[Any, int]]) -> list[Any]:
+    """The greatest key of each range but the last."""
+    samples.sort(key=itemgetter(0))
+    ends = list(accumulate(weight for _, weight in samples))
+    return [samples[bisect.bisect_left(ends, ends[-1] * index / ranges)][0] for index in range(1, ranges) if ends]
 
 
 class PairFunctions(Actions):
@@ -98,8 +116,12 @@ class PairFunctions(Actions):
     def reduceByKey(self, func: Merge, numPartitions: int | None = None, partitionFunc: Hash = portable_hash) -> RDD:
         keys = self._source
         if self._step is with_ones and idioms.adds(func) and not self.is_cached and isinstance(keys, PairFunctions):
-            partitioner = self._partitioner(numPartitions, partitionFunc)
-            return keys._combined(partitioner, shuffle.count_keys, shuffle.filler(None, func))
+            partitioner, add = self._partitioner(numPartitions, partitionFunc), shuffle.filler(None, func)
+            if counted := keys._counted():
+                return counted.partitionBy(partitioner.numPartitions, partitionFunc)._each_key(
+                    partial(shuffle.merged, add)
+                )
+            return keys._combined(partitioner, shuffle.count_keys, add)
         return self.combineByKey(None, func, func, numPartitions, partitionFunc)
 
     def aggregateByKey(
@@ -130,6 +152,8 @@ class PairFunctions(Actions):
         return self.keyBy(f).groupByKey(numPartitions, partitionFunc)
 
     def distinct(self, numPartitions: int | None = None) -> RDD:
+        if counted := self._counted():
+            return counted.partitionBy(numPartitions)._each_key(partial(shuffle.merged, shuffle.note_first)).keys()
         return self._combined(self._partitioner(numPartitions), shuffle.note_keys, shuffle.note_first).keys()
 
     def countApproxDistinct(self, relativeSD: float = 0.05) -> int:
@@ -191,15 +215,16 @@ class PairFunctions(Actions):
         self, ascending: bool = True, numPartitions: int | None = None, keyfunc: Callable[[Any], Any] = _same
     ) -> RDD:
         count = numPartitions or self._default_partitions()
-        fraction = min(1.0, count * _SAMPLES_PER_RANGE / max(self.count(), 1)) if count > 1 else 0
-        keys = sorted(map(keyfunc, self.sample(False, fraction, 1).keys().collect())) if fraction else []
-        limits = [keys[len(keys) * index // count] for index in range(1, count) if keys]
+        room = _SAMPLES_PER_RANGE * (1 + count // self.getNumPartitions())
+        samples = self.keys()._elementwise(partial(_sample, room)).collect() if count > 1 else []
+        limits = _limits(count, [(keyfunc(key), weight) for key, weight in samples])
 
         def place(key: Any) -> int:
             index = bisect.bisect_left(limits, keyfunc(key))
             return index if ascending else count - 1 - index
 
-        return self.repartitionAndSortWithinPartitions(count, place, ascending, keyfunc)
+        quickest = partial(bisect.bisect_left, limits) if ascending and keyfunc is _same else place
+        return self.repartitionAndSortWithinPartitions(count, quickest, ascending, keyfunc)
 
     def sortBy(self, keyfunc: Callable[[Any], Any], ascending: bool = True, numPartitions: int | None = None) -> RDD:
         return self.keyBy(keyfunc).sortByKey(ascending, numPartitions).values()

@@ -8,6 +8,7 @@ import glob
 import gzip
 import io
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
@@ -16,7 +17,9 @@ from typing import TYPE_CHECKING, Any, cast
 import pyarrow as pa
 
 from firesteel.rdd import RDD, chunks, sequence_files
+from firesteel.rdd.lanes import lanes_for
 from firesteel.rdd.lineage import relation_frame, routed
+from firesteel.rdd.words import Texts
 from firesteel.worker.values import to_rows
 
 if TYPE_CHECKING:
@@ -24,6 +27,10 @@ if TYPE_CHECKING:
 
 _SPLIT_BYTES = 32 << 20
 _READ_BYTES = 1 << 20
+# Less text is counted in Python, where keys keep the order in which they first came.
+_ENGINE_BYTES = 1 << 20
+# The engine would take any other path for a pattern, a URL or a partition's folder.
+_PLAIN_PATH = re.compile(r"[\w/.+-]+")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
 # Only the engine reads these.
 _ENGINE_CODECS = (".zst", ".zstd", ".deflate", ".lz4", ".snappy")
@@ -108,9 +115,9 @@ class Sources:
         def fill(relation: Any) -> None:
             relation.local_relation.data = sink.getvalue().to_pybytes()
 
-        return RDD(context, lambda: routed(relation_frame(context.session(), fill), count), chunks.read, count)._as(
-            "ParallelCollectionRDD"
-        )
+        shared = lanes_for(count, context.engine)
+        rdd = RDD(context, lambda: routed(relation_frame(context.session(), fill), count, shared), chunks.read, count)
+        return rdd._in_lanes(shared)._as("ParallelCollectionRDD")
 
     def range(self, start: int, end: int | None = None, step: int = 1, numSlices: int | None = None) -> RDD:
         numbers = range(0, start, step) if end is None else range(start, end, step)
@@ -139,9 +146,13 @@ class Sources:
             whole = os.path.splitext(path)[1] in _OPENERS
             starts = [start for start in range(goal, size, goal) if size - start > goal / 10 and not whole]
             splits += [(path, start, end) for start, end in pairwise([0, *starts, size])]
-        return self.parallelize(splits, len(splits) or 1).flatMap(
+        lines = self.parallelize(splits, len(splits) or 1).flatMap(
             lambda split: chain.from_iterable(_lines(split[0], split[1], split[2], use_unicode))
         )
+        if use_unicode and sum(sizes.values()) >= _ENGINE_BYTES and all(map(_PLAIN_PATH.fullmatch, sizes)):
+            reader = cast("SparkContext", self).session().read
+            lines._texts = Texts(lambda: reader.text([f"file:{path}" for path in sizes]).select("value"))
+        return lines
 
     def binaryFiles(self, path: str, minPartitions: int | None = None) -> RDD:
         if _is_remote(path):
