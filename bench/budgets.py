@@ -1,6 +1,6 @@
 """Runs large work under a small and a large memory budget, and fails if the answers differ.
 
-    tpchgen-cli parquet -s 10 --output-dir DATA/tpch && firesteel submit bench/budgets.py DATA
+    tpcgen-cli tpch parquet -s 10 --output-dir DATA/tpch && firesteel submit bench/budgets.py DATA
 
 Prints a Markdown table of seconds, and of the engine's peak resident memory.
 """
@@ -15,8 +15,8 @@ from pathlib import Path
 
 import psutil
 from pyspark.sql import SparkSession
-from run import agree, tpch_queries
-from steps import Rows, Spark, tpch
+from run import agree, query_folder
+from steps import Rows, Spark, parquet_queries
 
 BUDGETS = ("16g", "512m")
 # About 4 GB.
@@ -55,7 +55,11 @@ def measure(work: Callable[[Spark], Rows], budget: str) -> tuple[Rows, str]:
 
 
 def main(data: Path) -> bool:
-    works = {"The 22 TPC-H queries, from Parquet": lambda engine: next(tpch(engine, data, tpch_queries()))[1]()}
+
+    def all_queries(engine: Spark) -> Rows:
+        return [row for work in parquet_queries(engine, data / "tpch", query_folder("tpch")).values() for row in work()]
+
+    works: dict[str, Callable[[Spark], Rows]] = {"The 22 TPC-H queries, from Parquet": all_queries}
     works |= {name: lambda engine, text=text: engine.sql(text) for name, text in QUERIES.items()}
     print("| Work |", " | ".join(f"{budget} budget" for budget in BUDGETS), "|\n|---|--:|--:|")
     is_right = True

@@ -54,7 +54,7 @@ def plot(curves: dict[str, list[float]]) -> str:
 
 
 def main(picture: str) -> None:
-    table = inputs.make(inputs.DEFAULT_ROOT, 1) / "tpch" / "lineitem.parquet"
+    table = inputs.make(inputs.DEFAULT_ROOT, "tpch", 1) / "lineitem.parquet"
     curves = {name: [pass_seconds(table, level, share) for share in SHARES] for name, level in LEVELS.items()}
     for name, times in curves.items():
         print(f"| {name} |", " | ".join(f"{seconds:.2f}" for seconds in times), "|")

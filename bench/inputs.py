@@ -1,4 +1,4 @@
-"""Makes the benchmark's data: TPC-H, and a city's bicycle rides as Parquet, CSV, JSON and a log."""
+"""Makes the benchmark's data: TPC-H, TPC-DS, and a city's bicycle rides as Parquet, CSV, JSON and a log."""
 
 from __future__ import annotations
 
@@ -25,28 +25,46 @@ RIDES = """
 LOG_LINE = "concat(started, ' INFO rider=', rider, ' dock=', dock, ' fare=', fare, ' took ', seconds, 's')"
 
 
-def make(root: Path, scale: float) -> Path:
-    """The folder of the data at this scale, which is written only the first time."""
-    folder = root / f"scale-{scale:g}"
-    if (folder / "complete").exists():
-        return folder
-    print(f"Writing data to {folder}", file=sys.stderr)
-    generator = shutil.which("tpchgen-cli", path=Path(sys.executable).parent) or "tpchgen-cli"
-    subprocess.run([generator, "parquet", "-s", str(scale), "--output-dir", folder / "tpch"], check=True)
+def _write_tpc(name: str, folder: Path, scale: float) -> None:
+    generator = shutil.which("tpcgen-cli", path=Path(sys.executable).parent) or "tpcgen-cli"
+    subprocess.run([generator, name, "parquet", "-s", f"{scale:g}", "--output-dir", folder], check=True)
+
+
+def _write_rides(folder: Path, scale: float) -> None:
     rides = int(RIDES_PER_SCALE * scale)
-    for kind in ("parquet", "csv", "json", "log"):
-        (folder / kind).mkdir(exist_ok=True)
+    outputs = {
+        "parquet": ("rides", "FORMAT parquet"),
+        "csv": ("rides", "FORMAT csv, HEADER"),
+        "json": ("rides", "FORMAT json"),
+        "log": (f"(SELECT {LOG_LINE} FROM rides)", "FORMAT csv, HEADER false"),
+    }
     with duckdb.connect() as database:
         for part in range(FILES):
             span = {"rides": rides, "first": rides * part // FILES, "last": rides * (part + 1) // FILES}
             database.execute(f"CREATE OR REPLACE TABLE rides AS {RIDES}", span)
-            outputs = {
-                "parquet": ("rides", "FORMAT parquet"),
-                "csv": ("rides", "FORMAT csv, HEADER"),
-                "json": ("rides", "FORMAT json"),
-                "log": (f"(SELECT {LOG_LINE} FROM rides)", "FORMAT csv, HEADER false"),
-            }
             for kind, (rows, options) in outputs.items():
+                (folder / kind).mkdir(parents=True, exist_ok=True)
                 database.execute(f"COPY {rows} TO ? ({options})", [str(folder / kind / f"{part}.{kind}")])
-    (folder / "complete").touch()
+
+
+def make(root: Path, name: str, scale: float) -> Path:
+    """The folder of `tpch`, `tpcds` or `rides` at this scale, which is written only the first time."""
+    folder = root / f"scale-{scale:g}" / name
+    if not folder.exists():
+        print(f"Writing data to {folder}", file=sys.stderr)
+        draft = folder.with_suffix(".draft")
+        shutil.rmtree(draft, ignore_errors=True)
+        if name == "rides":
+            _write_rides(draft, scale)
+        else:
+            _write_tpc(name, draft, scale)
+        draft.rename(folder)
     return folder
+
+
+def warm(folder: Path) -> None:
+    """Brings the files into the system's page cache, so that the first engine does not pay for the disk."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass

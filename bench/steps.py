@@ -1,4 +1,4 @@
-"""The benchmark's steps. `run.py` runs this once for each engine, and reads a line of JSON for each step.
+"""The benchmark's steps. `run.py` runs this once for each engine, and reads a line of JSON for each query.
 
 Every engine gets the same SQL. They differ only in how a folder becomes a view, and how one is cached or written.
 """
@@ -6,17 +6,18 @@ Every engine gets the same SQL. They differ only in how a folder becomes a view,
 from __future__ import annotations
 
 import json
+import re
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 Rows = list[list[Any]]
 
-TPCH_TABLES = ("customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier")
 LOG_PATTERN = "^([^ ]+ [^ ]+) INFO rider=([0-9]+) dock=([^ ]+) fare=([^ ]+) took ([0-9]+)s$"
 LOG_FIELDS = {"started": "TIMESTAMP", "rider": "BIGINT", "dock": "STRING", "fare": "STRING", "seconds": "BIGINT"}
 QUESTIONS = (
@@ -64,10 +65,12 @@ class DuckDB:
     def __init__(self) -> None:
         import duckdb
 
-        self.database = duckdb.connect()
+        self.database = duckdb.connect(config={"default_null_order": "nulls_first_on_asc_last_on_desc"})
 
     def sql(self, text: str) -> Rows:
-        return [list(row) for row in self.database.execute(text).fetchall()]
+        # It quotes names differently, and `at` is one of its keywords.
+        quoted = re.sub(r"\) at,", ") `at`,", text).replace("`", '"')
+        return [list(row) for row in self.database.execute(quoted).fetchall()]
 
     def view(self, name: str, kind: str, path: Path) -> None:
         files = str(path / "**" / "*" if path.is_dir() else path)
@@ -84,29 +87,51 @@ class DuckDB:
         self.database.execute(f"COPY ({query}) TO ? (FORMAT parquet, PARTITION_BY ({column}))", [str(path)])
 
 
-def tpch(engine: Spark | DuckDB, data: Path, queries: Path) -> Iterator[tuple[str, Callable[[], Rows]]]:
-    def all_queries() -> Rows:
-        texts = [(queries / f"q{number}.sql").read_text() for number in range(1, 23)]
-        statements = ";".join(texts).replace("create view", "create temporary view").split(";")
-        selects = [(text, engine.sql(text)) for text in statements if "select" in text or "drop" in text]
-        return [row for text, rows in selects if " view " not in text for row in rows]
+Engine = Spark | DuckDB
+Work = Callable[[], Rows]
+# A step is one piece of work, or several queries that are also timed one by one.
+Steps = Iterator[tuple[str, Work | dict[str, Work]]]
 
+
+def parquet_queries(engine: Engine, data: Path, queries: Path) -> dict[str, Work]:
+    """Makes a view of each file in one folder, and gives the queries in the other."""
+
+    def run(text: str) -> Rows:
+        statements = re.sub("--.*", "", text).replace("create view", "create temporary view").split(";")
+        results = [(statement, engine.sql(statement)) for statement in statements if statement.strip()]
+        return [row for statement, rows in results if " view " not in statement for row in rows]
+
+    for table in data.glob("*.parquet"):
+        engine.view(table.stem, "parquet", table)
+    files = sorted(queries.glob("q*.sql"), key=lambda file: int(file.stem[1:]))
+    return {file.stem: partial(run, file.read_text()) for file in files}
+
+
+def tpch(engine: Engine, data: Path, queries: Path) -> Steps:
     def fill_cache() -> Rows:
-        for table in TPCH_TABLES:
-            engine.sql(f"DROP VIEW {table}")
-            engine.view(f"{table}_files", "parquet", data / "tpch" / f"{table}.parquet")
-            engine.cache(table, f"SELECT * FROM {table}_files")
-        return [engine.sql(f"SELECT count(*) FROM {table}")[0] for table in TPCH_TABLES]
+        tables = sorted(data.glob("*.parquet"))
+        for table in tables:
+            engine.sql(f"DROP VIEW {table.stem}")
+            engine.view(f"{table.stem}_files", "parquet", table)
+            engine.cache(table.stem, f"SELECT * FROM {table.stem}_files")
+        return [engine.sql(f"SELECT count(*) FROM {table.stem}")[0] for table in tables]
 
-    for table in TPCH_TABLES:
-        engine.view(table, "parquet", data / "tpch" / f"{table}.parquet")
+    all_queries = parquet_queries(engine, data, queries)
     yield "TPC-H from Parquet, first pass", all_queries
     yield "TPC-H from Parquet, second pass", all_queries
     yield "TPC-H, fill the cache", fill_cache
     yield "TPC-H from the cache", all_queries
 
 
-def rides(engine: Spark | DuckDB, data: Path, _: Path) -> Iterator[tuple[str, Callable[[], Rows]]]:
+def large_tpch(engine: Engine, data: Path, queries: Path) -> Steps:
+    yield "TPC-H from Parquet, ten times the size", parquet_queries(engine, data, queries)
+
+
+def tpcds(engine: Engine, data: Path, queries: Path) -> Steps:
+    yield "TPC-DS from Parquet", parquet_queries(engine, data, queries)
+
+
+def rides(engine: Engine, data: Path, _: Path) -> Steps:
     def parse_log() -> Rows:
         engine.view("lines", "text", data / "log")
         parsed = (
@@ -140,23 +165,38 @@ def rides(engine: Spark | DuckDB, data: Path, _: Path) -> Iterator[tuple[str, Ca
     yield "200 tiny joins", lambda: [row for index in range(200) for row in engine.sql(SMALL_QUERY.format(index))]
 
 
-SUITES = {"tpch": tpch, "rides": rides}
+class Suite(NamedTuple):
+    steps: Callable[[Engine, Path, Path], Steps]
+    data: str
+    scale: int = 1
+
+
+SUITES = {
+    "tpch": Suite(tpch, "tpch"),
+    "tpch10": Suite(large_tpch, "tpch", 10),
+    "tpcds": Suite(tpcds, "tpcds"),
+    "rides": Suite(rides, "rides"),
+}
 
 
 def plain(value: object) -> object:
     return float(value) if isinstance(value, Decimal) else str(value)
 
 
+def timed(work: Work) -> dict[str, Any]:
+    start = time.perf_counter()
+    try:
+        return {"rows": work(), "seconds": time.perf_counter() - start}
+    except Exception as error:  # One engine's failure is a result, and the other steps still count.
+        return {"error": str(error)[:300]}
+
+
 def main(engine_name: str, suite: str, data: str, queries: str) -> None:
     engine = DuckDB() if engine_name == "duckdb" else Spark()
     engine.sql(SMALL_QUERY.format(0))
-    for name, work in SUITES[suite](engine, Path(data), Path(queries)):
-        start = time.perf_counter()
-        try:
-            outcome = {"rows": work(), "seconds": time.perf_counter() - start}
-        except Exception as error:  # One engine's failure is a result, and the other steps still count.
-            outcome = {"error": str(error)[:300]}
-        print(json.dumps({"step": name, **outcome}, default=plain), flush=True)
+    for name, work in SUITES[suite].steps(engine, Path(data), Path(queries)):
+        for query, part in work.items() if isinstance(work, dict) else [("", work)]:
+            print(json.dumps({"step": name, "query": query, **timed(part)}, default=plain), flush=True)
 
 
 if __name__ == "__main__":
