@@ -28,7 +28,7 @@ WINDOW = """
 QUERIES = {
     "Sort of 40 million rows, 4 GB": """
         SELECT sum(hash(s, place))
-        FROM (SELECT s, monotonically_increasing_id() AS place FROM (SELECT * FROM wide ORDER BY h))
+        FROM (SELECT s, monotonically_increasing_id() AS place FROM (SELECT * FROM wide ORDER BY h OFFSET 1))
     """,
     "Window over those rows, a million partitions": WINDOW.format("PARTITION BY id % 1000003"),
     "Window over those rows, one partition": WINDOW.format(""),
@@ -55,7 +55,6 @@ def measure(work: Callable[[Spark], Rows], budget: str) -> tuple[Rows, str]:
 
 
 def main(data: Path) -> bool:
-
     def all_queries(engine: Spark) -> Rows:
         return [row for work in parquet_queries(engine, data / "tpch", query_folder("tpch")).values() for row in work()]
 
