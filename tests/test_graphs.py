@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 
 import networkx as nx
+import numpy as np
 import pytest
 from conftest import ROOT
 
@@ -290,3 +291,66 @@ def test_the_example_suggests_friends_of_friends(shell):
     edges = shell.write("edges.txt", "\ufeff# who knows whom\r\nann bob\r\nbob,cy\r\n\r\ncy\tdee\r\n")
     output = shell.run("firesteel", "submit", ROOT / "examples/friends_of_friends.py", edges)
     assert output.splitlines() == ["cy may know ann", "ann may know cy", "bob may know dee", "dee may know bob"]
+
+
+@pytest.mark.parametrize("naming", ["sparse", "text"])
+def test_hyper_anf_sketches_the_ends_of_paths(spark, naming):
+    graph, reference = random_graph(spark, naming, vertices=60, edges=90)
+    counts = [f"hll_sketch_estimate(hop_{hop})" for hop in range(4)] + ["hll_sketch_estimate(hll_union(hop_0, hop_3))"]
+    sketches = graph.hyper_anf(n_hops=3, lg_nom_entries=14, edge_filter="src != dst")
+    reference.remove_edges_from(list(nx.selfloop_edges(reference)))
+    expected = {}
+    for vertex in (vertex for vertex in reference if reference.out_degree(vertex)):
+        ends = [{vertex}]
+        for _ in range(3):
+            ends.append({target for source in ends[-1] for target in reference.successors(source)})
+        expected[vertex] = (*map(len, ends), len(ends[0] | ends[3]))
+    assert {row[0]: row[1:] for row in sketches.selectExpr("id", *counts).collect()} == expected
+
+
+def embeddings_of(graph, prepare):
+    from graphframes.graphframe import RandomWalkEmbeddings
+
+    prepare(model := RandomWalkEmbeddings(graph))
+    return {row.id: row.embedding.toArray() for row in model.run().collect()}
+
+
+def test_hash2vec_weighs_each_context_and_adds_the_neighbours_mean(spark, tmp_path):
+    spark.createDataFrame([([1, 2, 3, 4],), ([1, 2],)], "random_walk array<long>").write.parquet(f"{tmp_path}/w")
+    graph = graph_of(spark, [1, 2, 3, 4], [(1, 2), (1, 3)])
+
+    def run(adds_neighbours=False, **options):
+        def prepare(model):
+            model.use_cached_random_walks(f"{tmp_path}/w")
+            model.set_hash2vec(context_size=2, embeddings_dim=4096, gaussian_sigma=2.0, **options)
+            model.set_neighbors_aggregation() if adds_neighbours else model.unset_neighbors_aggregation()
+
+        return embeddings_of(graph, prepare)
+
+    raw, near, far = run(l2_norm=False), np.exp(-1 / 4), np.exp(-1)
+    weights = {1: [far, 2 * near], 2: [far, near, 2 * near], 3: [far, near, near], 4: [far, near]}
+    for vertex, vector in raw.items():
+        assert len(vector) == 4096 and sorted(abs(vector[vector != 0])) == pytest.approx(weights[vertex])
+    # Vertices 1 and 4 both have 2 and 3 in their context, which each always fall on one element with one sign.
+    assert (np.sign(raw[1]) == np.sign(raw[4])).all()
+    norms = {vertex: np.linalg.norm(vector) for vertex, vector in raw.items()}
+    own = {it: np.append(raw[it] / (norm + 1e-6), np.log(norm + 1) / 64) for it, norm in norms.items()}
+    means = {1: (own[2] + own[3]) / 2, 2: own[1], 3: own[1], 4: 0 * own[4]}
+    for vertex, vector in run(adds_neighbours=True).items():
+        assert np.allclose(vector, np.append(own[vertex], means[vertex]))
+
+
+@pytest.mark.parametrize("method", ["set_hash2vec", "set_word2vec"])
+def test_embeddings_from_random_walks_tell_communities_apart(spark, method):
+    reference = nx.relabel_nodes(nx.connected_caveman_graph(3, 8), lambda number: f"{number // 8}-{number}")
+    graph = graph_of(spark, list(reference), list(reference.edges))
+
+    def prepare(model):
+        model.set_rw_model("unused", num_walks_per_node=20, num_batches=2, walks_per_batch=6)
+        getattr(model, method)(embeddings_dim=128)
+
+    found = embeddings_of(graph, prepare)
+    assert set(found) == set(reference)
+    for vertex, vector in found.items():
+        nearest = min(set(found) - {vertex}, key=lambda other: np.linalg.norm(found[other] - vector))
+        assert nearest[0] == vertex[0]

@@ -15,6 +15,7 @@ mod moments;
 mod quantiles;
 mod ranking;
 mod registers;
+mod sketches;
 mod staged;
 mod totals;
 
@@ -23,7 +24,7 @@ pub use choice::first_of;
 pub use comparable::{comparable_rows, normalize};
 pub use footprint::{compact, footprint};
 pub use lists::{Lists, order_by_group};
-pub use staged::{in_two_stages, is_simple_aggregate};
+pub use staged::{in_two_stages, is_simple_aggregate, over_one_row};
 
 pub fn definitions() -> Vec<firesteel_expr::Definition> {
     let families = [
@@ -33,6 +34,7 @@ pub fn definitions() -> Vec<firesteel_expr::Definition> {
         quantiles::definitions,
         ranking::definitions,
         registers::definitions,
+        sketches::definitions,
         totals::definitions,
     ];
     families.iter().flat_map(|family| family()).chain([staged::definition(), choice::first_for_plans()]).collect()

@@ -12,7 +12,7 @@ pub(crate) const REFUSED: &[(&str, &str)] = &[
     (
         "works on a sketch in a binary format",
         "approx_top_k_accumulate approx_top_k_combine approx_top_k_estimate count_min_sketch \
-         hll_sketch_agg hll_sketch_estimate hll_union hll_union_agg kll_merge_agg_bigint kll_merge_agg_double \
+         kll_merge_agg_bigint kll_merge_agg_double \
          kll_merge_agg_float kll_sketch_agg_bigint kll_sketch_agg_double kll_sketch_agg_float \
          kll_sketch_get_n_bigint kll_sketch_get_n_double kll_sketch_get_n_float kll_sketch_get_quantile_bigint \
          kll_sketch_get_quantile_double kll_sketch_get_quantile_float kll_sketch_get_rank_bigint \

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use firesteel::Frame;
-use firesteel::graph::{ColumnPregel, Exploration, GraphFrame, LabelVotes, Neighbours, Stop, Training};
+use firesteel::graph::{ColumnPregel, Exploration, GraphFrame, Hashing, LabelVotes, Neighbours, Stop, Training, Walks};
 use firesteel_plan::Expr;
 use firesteel_types::{Result, Value, bail, unsupported};
 
@@ -140,8 +140,51 @@ impl Converter<'_> {
                     skips_loops: it.remove_loops,
                 })
             }
-            Method::Embeddings(_) => Err(unsupported!("GraphFrames' RandomWalkEmbeddings")),
-            Method::HyperAnf(_) => Err(unsupported!("GraphFrames' hyper_anf, whose results are binary sketches")),
+            Method::Embeddings(it) => self.embeddings(graph, &it),
+            Method::HyperAnf(it) => graph.hyper_anf(it.hops, it.bits, edge_filter(it.edge_filter)?),
+        }
+    }
+
+    fn embeddings(&self, graph: &GraphFrame, it: &message::Embeddings) -> Result<Frame> {
+        let message::Embeddings { is_directed, neighbours, steps, batches, seed, restart, .. } = *it;
+        let walks = match it.saved_walks.as_str() {
+            "" => graph.random_walks(&Walks {
+                is_directed,
+                per_vertex: it.walks_per_vertex,
+                batches,
+                steps,
+                neighbours,
+                restart,
+                seed,
+            })?,
+            path => self.session.table(&vec!["parquet".into(), path.into()])?,
+        };
+        let hashing = Hashing {
+            context: it.context,
+            width: it.hashed_width,
+            deviation: (it.decay == "gaussian").then_some(it.deviation),
+            seeds: [it.place_seed, it.sign_seed],
+            is_normalized: it.is_normalized,
+            keeps_norm: it.keeps_norm,
+        };
+        let learning = [
+            ("maxIter", Value::Int(it.rounds.into())),
+            ("vectorSize", Value::Int(it.learnt_width.into())),
+            ("windowSize", Value::Int(it.window.into())),
+            ("numPartitions", Value::Int(it.partitions.into())),
+            ("minCount", Value::Int(it.least_count.into())),
+            ("maxSentenceLength", Value::Int(it.longest_sentence.into())),
+            ("seed", Value::Int(it.learning_seed)),
+            ("stepSize", Value::Float(it.step_size)),
+        ];
+        let own = match it.model.as_str() {
+            "hash2vec" => graph.hashed_embeddings(&walks, &hashing)?,
+            "word2vec" => graph.learnt_embeddings(&walks, &learning)?,
+            other => return Err(unsupported!("embeddings by {other}")),
+        };
+        match it.adds_neighbours {
+            true => graph.with_neighbours_mean(&own, is_directed, it.added_neighbours, it.added_seed),
+            false => Ok(own),
         }
     }
 }

@@ -59,7 +59,7 @@ pub(super) enum Method {
     #[prost(message, tag = "22")]
     IndependentSet(IndependentSet),
     #[prost(message, tag = "23")]
-    Embeddings(Nothing),
+    Embeddings(Box<Embeddings>),
     #[prost(message, tag = "24")]
     AggregateNeighbours(Box<AggregateNeighbours>),
     #[prost(message, tag = "25")]
@@ -67,7 +67,7 @@ pub(super) enum Method {
     #[prost(message, tag = "26")]
     AllPaths(Paths),
     #[prost(message, tag = "27")]
-    HyperAnf(Nothing),
+    HyperAnf(HyperAnf),
 }
 
 #[derive(Message)]
@@ -271,4 +271,74 @@ pub(super) struct AggregateNeighbours {
     pub edge_filter: Option<Expression>,
     #[prost(bool, tag = "11")]
     pub remove_loops: bool,
+}
+
+#[derive(Message)]
+pub(super) struct HyperAnf {
+    #[prost(int32, tag = "1")]
+    pub hops: i32,
+    #[prost(int32, tag = "2")]
+    pub bits: i32,
+    #[prost(message, optional, tag = "3")]
+    pub edge_filter: Option<Expression>,
+}
+
+#[derive(Message)]
+pub(super) struct Embeddings {
+    #[prost(bool, tag = "1")]
+    pub is_directed: bool,
+    #[prost(int32, tag = "3")]
+    pub neighbours: i32,
+    #[prost(int32, tag = "4")]
+    pub walks_per_vertex: i32,
+    #[prost(int32, tag = "5")]
+    pub steps: i32,
+    #[prost(int32, tag = "6")]
+    pub batches: i32,
+    #[prost(int64, tag = "7")]
+    pub seed: i64,
+    #[prost(double, tag = "8")]
+    pub restart: f64,
+    #[prost(string, tag = "10")]
+    pub saved_walks: String,
+    #[prost(string, tag = "11")]
+    pub model: String,
+    #[prost(int32, tag = "12")]
+    pub context: i32,
+    #[prost(int32, tag = "14")]
+    pub hashed_width: i32,
+    #[prost(string, tag = "15")]
+    pub decay: String,
+    #[prost(double, tag = "16")]
+    pub deviation: f64,
+    #[prost(int32, tag = "17")]
+    pub place_seed: i32,
+    #[prost(int32, tag = "18")]
+    pub sign_seed: i32,
+    #[prost(bool, tag = "19")]
+    pub is_normalized: bool,
+    #[prost(bool, tag = "20")]
+    pub keeps_norm: bool,
+    #[prost(int32, tag = "21")]
+    pub rounds: i32,
+    #[prost(int32, tag = "22")]
+    pub learnt_width: i32,
+    #[prost(int32, tag = "23")]
+    pub window: i32,
+    #[prost(int32, tag = "24")]
+    pub partitions: i32,
+    #[prost(int32, tag = "25")]
+    pub least_count: i32,
+    #[prost(int32, tag = "26")]
+    pub longest_sentence: i32,
+    #[prost(int64, tag = "27")]
+    pub learning_seed: i64,
+    #[prost(double, tag = "28")]
+    pub step_size: f64,
+    #[prost(bool, tag = "29")]
+    pub adds_neighbours: bool,
+    #[prost(int32, tag = "30")]
+    pub added_neighbours: i32,
+    #[prost(int64, tag = "31")]
+    pub added_seed: i64,
 }

@@ -5,12 +5,14 @@
 mod algorithms;
 mod messages;
 mod motif;
+mod neighbourhoods;
 mod numbered;
 mod paths;
 
 pub use algorithms::LabelVotes;
 pub use firesteel_graph::{Activity, Combiner, Graph, Message, Neighbours, Program, Stop, Training, Vertex};
 pub use messages::ColumnPregel;
+pub use neighbourhoods::{Hashing, Walks};
 pub use numbered::NumberedGraph;
 pub(crate) use numbered::NumberedGraphs;
 pub use paths::Exploration;
