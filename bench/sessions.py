@@ -87,7 +87,9 @@ class User:
         """Hangs up in the middle of a large result, and comes back as another user."""
         client = self.spark.client
         request = client._execute_plan_request_with_metadata()
-        request.plan.CopyFrom(self.spark.range(10**12)._plan.to_proto(client))
+        # A cluster computes all of a result before it sends any.
+        rows = 4 * 10**6 if "cluster" in self.spark.conf.get("spark.master") else 10**12
+        request.plan.CopyFrom(self.spark.range(rows)._plan.to_proto(client))
         request.operation_id = str(uuid.uuid4())
         request.request_options.add().reattach_options.reattachable = self.luck.random() < 0.5
         with grpc.insecure_channel(self.url.removeprefix("sc://"), [("grpc.use_local_subchannel_pool", 1)]) as channel:

@@ -73,6 +73,24 @@ def test_a_script_brings_its_folder_files_variables_and_settings(shell, submit):
     assert (shell.folder / "numbers/_SUCCESS").exists()
 
 
+def test_barriers_and_readers_of_rdds_need_no_shared_folder(submit, cluster):
+    source = f"""
+        from pyspark import BarrierTaskContext
+        def gather(rows):
+            (task := BarrierTaskContext.get()).barrier()
+            yield task.allGather(str(sum(rows))), os.getppid(), os.environ["TMPDIR"]
+        heard, executors, folders = zip(*sc.parallelize(range(6), 3).barrier().mapPartitions(gather).collect())
+        print(heard == (["1", "5", "9"],) * 3, len(set(executors)), set(folders) == {{"{cluster.folder}"}})
+        # The script's own folder is as if on another machine.
+        os.rename(sc.files_folder, f"{{sc.files_folder}}-away")
+        lines = sc.parallelize(["n,word", *(f"{{n}},w{{n % 3}}" for n in range(90_000))], 3)
+        frame = spark.read.csv(lines, header=True, inferSchema=True)
+        print(frame.dtypes, *frame.agg(F.sum("n"), F.countDistinct("word")).first())
+        print(spark.read.json(frame.toJSON()).where("word = 'w1'").count())
+    """
+    assert submit(source).splitlines() == ["True 3 True", "[('n', 'int'), ('word', 'string')] 4049955000 3", "30000"]
+
+
 def test_only_what_a_killed_executor_held_is_computed_again(submit):
     source = """
         cached = spark.range(600_000, numPartitions=6).mapInArrow(noting, "id long").cache()

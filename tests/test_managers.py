@@ -202,6 +202,9 @@ def test_a_driver_runs_in_a_pod(namespace, shell):
     failing = [*namespace.flags, "--deploy-mode=cluster"]
     failure = shell.submit("raise SystemExit('no input')", *failing, expect=1, **namespace.environment)
     assert "DRIVER_FAILED" in failure and "exit code 1" in failure and "no input" in failure
+    no_image = ["--conf=spark.kubernetes.container.image=missing", "--conf=spark.kubernetes.driver.pod.name=stuck"]
+    assert "ImagePullBackOff" in shell.submit("", *failing, *no_image, expect=1, **namespace.environment)
+    wait_until(lambda: not namespace.cluster.call("GET", f"namespaces/{namespace.name}/pods/stuck"))
     assert "file.upload.path" in shell.submit("", *failing, "--files=big.bin", expect=1, **namespace.environment)
 
 

@@ -23,7 +23,8 @@ def eventually(condition):
 
 
 def is_idle(server):
-    return psutil.Process(server.process.pid).cpu_percent(0.2) < 10
+    family = [root := psutil.Process(server.process.pid), *root.children()]
+    return all(process.cpu_percent(0.2) < 10 for process in family)
 
 
 def test_a_token_is_needed(server):

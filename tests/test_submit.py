@@ -225,4 +225,5 @@ def test_an_archive_is_unpacked_for_workers_and_findspark_does_nothing(shell):
 )
 def test_what_cannot_spill_names_the_budget(shell, value):
     query = f"SELECT max(hash(v)) FROM (SELECT {value} AS v FROM range(5000000))"
-    assert "spark.driver.memory" in shell.run("firesteel", "sql", "--driver-memory", "16m", "-e", query, expect=1)
+    flags = ["--master", "local[2]", "--driver-memory", "16m"]
+    assert "spark.driver.memory" in shell.run("firesteel", "sql", *flags, "-e", query, expect=1)

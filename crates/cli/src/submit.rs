@@ -122,7 +122,9 @@ impl Submit {
         settings
             .entry("spark.app.name".into())
             .or_insert(script.file_name().unwrap_or_default().to_string_lossy().into());
-        if runs_in_cluster(&settings) {
+        if runs_in_cluster(&settings) && self.flags.keytab.is_some() {
+            return Err(unsupported!("--keytab with --deploy-mode cluster"));
+        } else if runs_in_cluster(&settings) {
             let words = self.program.iter().map(|word| word.to_str().map(String::from)).collect::<Option<_>>();
             let words = words.ok_or_else(|| unsupported!("arguments that are not UTF-8 with --deploy-mode cluster"))?;
             let master = Master::parse(settings.get("spark.master").map_or("local", String::as_str))?;

@@ -156,13 +156,17 @@ impl Keeper {
     fn run(mut self, stopped: &Receiver<()>) {
         while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
             self.note_arrivals();
-            self.follow_demand();
+            let needed = self.follow_backlog();
             if Instant::now() < self.not_before {
                 continue;
             }
+            // Queries must wait again after a rest, or there would be no backlog to ask for executors by.
+            if self.outage_began.is_none() {
+                *self.driver.demand.famine.lock() = None;
+            }
+            self.retire_idle(needed);
             match (self.call_manager(), self.outage_began) {
-                (Ok(()), Some(_)) => (self.outage_began, *self.driver.demand.famine.lock()) = (None, None),
-                (Ok(()), None) => {}
+                (Ok(()), _) => self.outage_began = None,
                 (Err(failure), None) => {
                     tracing::warn!("{} It will be tried again.", failure.message());
                     self.outage_began = Some(Instant::now());
@@ -191,7 +195,8 @@ impl Keeper {
         }
     }
 
-    fn follow_demand(&mut self) {
+    /// Gives how many executors the tasks could use.
+    fn follow_backlog(&mut self) -> usize {
         let (waiting, members) = (self.driver.demand.waiting.load(Relaxed), self.driver.members.all());
         let tasks = waiting + members.iter().map(|member| member.tasks()).sum::<usize>();
         let needed = tasks.div_ceil(self.rules.cores).clamp(self.rules.least, self.rules.most);
@@ -201,8 +206,12 @@ impl Keeper {
             && self.target < needed
         {
             self.target = needed.min(self.target + step);
-            self.backlog = Some((Instant::now(), 2 * step));
+            self.backlog = Some((Instant::now(), step.saturating_mul(2).min(self.rules.most)));
         }
+        needed
+    }
+
+    fn retire_idle(&mut self, needed: usize) {
         let mut kept = self.asked.iter().filter(|asked| !asked.is_surplus).count();
         // What has not even been asked for yet goes first.
         self.target = self.target.min(kept.max(needed));

@@ -140,8 +140,8 @@ impl Driver {
 
     /// Executors that go from now on are not missed.
     pub fn stop(&self) {
-        self.background.lock().clear();
         self.members.all().iter().for_each(|member| self.members.stop_using(member));
+        self.background.lock().clear();
     }
 
     fn sweep(self: &Arc<Self>) {

@@ -99,7 +99,15 @@ impl Platform for Kubernetes {
             return Ok(());
         }
         let failure = |reason| error!(Execution, "DRIVER_FAILED", "The driver {name} failed: {reason}");
-        await_outcome(|| Ok(outcome_of(&self.api.pod(&name)?).map(|outcome| outcome.map_err(failure))))?
+        await_outcome(|| {
+            let pod = self.api.pod(&name)?;
+            let outcome = outcome_of(&pod);
+            // It might yet start, and a script that is said to have failed must not run later.
+            if outcome.is_some() && pod["status"]["phase"] == "Pending" {
+                self.api.delete("pods", &name)?;
+            }
+            Ok(outcome.map(|outcome| outcome.map_err(failure)))
+        })?
     }
 }
 
