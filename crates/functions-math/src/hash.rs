@@ -52,7 +52,7 @@ fn each<'a, D: Digest, T: Input<'a> + 'a>(array: &'a dyn Array, fold: impl Fn(D,
 }
 
 fn step<'a, D: Digest>(array: &'a dyn Array, data_type: &DataType) -> Result<Step<'a, D>> {
-    match data_type {
+    match data_type.stored() {
         DataType::Null => Ok(Box::new(|hash, _| hash)),
         DataType::Boolean => each(array, |hash: D, value: bool| hash.int(value.into())),
         DataType::Byte => each(array, |hash: D, value: i8| hash.int(value.into())),

@@ -29,7 +29,7 @@ pub(crate) struct Column {
 
 impl Column {
     pub fn new(data_type: &DataType) -> Self {
-        let data_type = data_type.without_length_limits();
+        let data_type = data_type.stored().without_length_limits();
         let store = match &data_type {
             DataType::Float | DataType::Double => Store::Floats(Vec::new()),
             DataType::Decimal(..) => Store::Decimals(Vec::new()),

@@ -87,7 +87,7 @@ impl Rebase {
 
     /// Changes the dates and instants at any depth in an array of the inside form.
     pub fn apply(self, array: &ArrayRef, data_type: &DataType, zone: &Zone) -> Result<ArrayRef> {
-        let parts: Vec<DataType> = match data_type {
+        let parts: Vec<DataType> = match data_type.stored() {
             DataType::Date => return self.dates(array),
             DataType::Timestamp => return self.instants(array, zone),
             _ if !data_type.contains(&|part| matches!(part, DataType::Date | DataType::Timestamp)) => {

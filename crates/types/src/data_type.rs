@@ -49,6 +49,7 @@ pub enum DataType {
     /// The key, the value, and whether a value may be null.
     Map(Arc<DataType>, Arc<DataType>, bool),
     Struct(Fields),
+    UserDefined(Arc<crate::UserType>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -140,7 +141,7 @@ impl DataType {
     }
 
     pub fn is_nested(&self) -> bool {
-        matches!(self, Self::Array(..) | Self::Map(..) | Self::Struct(_))
+        matches!(self, Self::Array(..) | Self::Map(..) | Self::Struct(_) | Self::UserDefined(_))
     }
 
     pub fn is_orderable(&self) -> bool {
@@ -154,6 +155,7 @@ impl DataType {
                 Self::Array(element, _) => element.contains(test),
                 Self::Map(key, value, _) => key.contains(test) || value.contains(test),
                 Self::Struct(fields) => fields.iter().any(|field| field.data_type.contains(test)),
+                Self::UserDefined(user) => user.stored.contains(test),
                 _ => false,
             }
     }
@@ -212,6 +214,7 @@ impl DataType {
                 };
                 format!("STRUCT<{}>", fields.iter().map(describe).collect::<Vec<_>>().join(", "))
             }
+            Self::UserDefined(user) => user.stored.sql(),
             other => other.to_string().to_uppercase(),
         }
     }
@@ -261,6 +264,7 @@ impl fmt::Display for DataType {
             Self::DayTime(first, last) => interval(f, first.name(), last.name()),
             Self::CalendarInterval => f.write_str("interval"),
             Self::Variant => f.write_str("variant"),
+            Self::UserDefined(user) => f.write_str(&user.name()),
             Self::Array(element, _) => write!(f, "array<{element}>"),
             Self::Map(key, value, _) => write!(f, "map<{key},{value}>"),
             Self::Struct(fields) => {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::{DataType, DayTimeUnit, Field, MAX_PRECISION, Result, YearMonthUnit, error, unsupported};
+use crate::{DataType, DayTimeUnit, Field, MAX_PRECISION, Result, UserType, YearMonthUnit, error, unsupported};
 
 impl DataType {
     pub fn to_json(&self) -> Json {
@@ -15,6 +15,13 @@ impl DataType {
             }
             Self::Struct(fields) => {
                 json!({"type": "struct", "fields": fields.iter().map(field_to_json).collect::<Vec<_>>()})
+            }
+            Self::UserDefined(user) => {
+                let (class, python, stored) = (&user.jvm_class, &user.python_class, user.stored.to_json());
+                match &user.pickled_class {
+                    None => json!({"type": "udt", "class": class, "pyClass": python, "sqlType": stored}),
+                    pickled => json!({"type": "udt", "pyClass": python, "serializedClass": pickled, "sqlType": stored}),
+                }
             }
             other => other.type_name().into(),
         }
@@ -48,7 +55,11 @@ impl DataType {
                     json["fields"].as_array().ok_or_else(invalid)?.iter().map(field).collect::<Result<_>>()?,
                 ))
             }
-            Some("udt") => Err(unsupported!("user-defined types")),
+            Some("udt") => {
+                let [jvm_class, python_class, pickled_class] =
+                    ["class", "pyClass", "serializedClass"].map(|key| json[key].as_str().map(String::from));
+                Ok(Self::user_defined(UserType { jvm_class, python_class, pickled_class, stored: part("sqlType")? }))
+            }
             _ => Err(invalid()),
         }
     }

@@ -8,6 +8,7 @@ mod data_type;
 mod error;
 mod json;
 mod settings;
+mod user_type;
 mod value;
 mod zone;
 
@@ -16,6 +17,7 @@ pub use data_type::{DataType, DayTimeUnit, Field, Fields, MAX_PRECISION, YearMon
 pub use error::{Error, ErrorClass, Result, Span};
 pub use json::char_length_in;
 pub use settings::{Settings, bytes_of};
+pub use user_type::UserType;
 pub use value::{Literal, Value};
 pub use zone::Zone;
 

@@ -13,6 +13,7 @@ impl Analyzer<'_> {
         let title = match (&literal.value, &literal.data_type) {
             (Value::String(text), DataType::Collated(collation)) => format!("'{text}' collate {collation}"),
             (Value::String(text), _) => text.to_string(),
+            (_, DataType::UserDefined(_)) => literal.data_type.to_string(),
             (Value::Int(number), kind) if kind.is_integral() => number.to_string(),
             (Value::Float(_) | Value::Decimal(_), _) => self.text_of(&literal)?,
             _ => self.sql_of(&literal)?,

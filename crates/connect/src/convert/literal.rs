@@ -7,6 +7,7 @@ use firesteel_types::{DataType, Literal, Result, Value, unsupported};
 use super::types::decimal_type;
 use super::{Converter, export_type};
 use crate::decode::required;
+use crate::proto::expression::literal::specialized_array::ValueType;
 use crate::proto::expression::literal::{self as parts, LiteralType};
 use crate::proto::{self, expression};
 
@@ -67,14 +68,21 @@ impl Converter<'_> {
                 Literal::new(Value::Map(keys.into_iter().zip(values).collect()), DataType::map(key, value, true))
             }
             LiteralType::Struct(it) => {
-                let fields = match declared {
-                    Some(DataType::Struct(fields)) => fields.to_vec(),
-                    _ => self.schema(required(it.struct_type, "struct type")?)?,
+                let data_type = match declared.filter(|declared| matches!(declared.stored(), DataType::Struct(_))) {
+                    Some(declared) => declared,
+                    None => self.data_type(required(it.struct_type, "struct type")?)?,
+                };
+                let DataType::Struct(fields) = data_type.stored() else {
+                    return Err(unsupported!("a struct literal of the type {data_type}"));
                 };
                 let values = self.values(it.elements, fields.iter().map(|field| &field.data_type))?;
-                Literal::new(Value::Struct(values), DataType::structure(fields))
+                Literal::new(Value::Struct(values), data_type)
             }
-            LiteralType::SpecializedArray(_) => return Err(unsupported!("specialized array literals")),
+            LiteralType::SpecializedArray(it) => match required(it.value_type, "values")? {
+                ValueType::Ints(it) => list_of(it.values, DataType::Int),
+                ValueType::Doubles(it) => list_of(it.values, DataType::Double),
+                _ => return Err(unsupported!("specialized array literals of other than integers and doubles")),
+            },
             LiteralType::TimestampNtzNanos(_) | LiteralType::TimestampLtzNanos(_) => {
                 return Err(unsupported!("timestamps with nanoseconds"));
             }
@@ -91,6 +99,28 @@ impl Converter<'_> {
         };
         items.into_iter().zip(types).map(value).collect()
     }
+}
+
+fn list_of(items: Vec<impl Into<Literal>>, element: DataType) -> Literal {
+    Literal::new(
+        Value::Array(items.into_iter().map(|item| item.into().value).collect()),
+        DataType::array(element, false),
+    )
+}
+
+/// A client reads the lists in a vector or a matrix only in this form.
+fn export_part(value: &Value, data_type: &DataType) -> expression::Literal {
+    let (Value::Array(items), DataType::Array(element, _)) = (value, data_type) else {
+        return export_literal(value, data_type);
+    };
+    let values = match **element {
+        DataType::Int => {
+            ValueType::Ints(proto::Ints { values: items.iter().filter_map(|it| Some(it.as_int()? as i32)).collect() })
+        }
+        _ => ValueType::Doubles(proto::Doubles { values: items.iter().filter_map(Value::as_float).collect() }),
+    };
+    let list = parts::SpecializedArray { value_type: Some(values) };
+    expression::Literal { data_type: None, literal_type: Some(LiteralType::SpecializedArray(list)) }
 }
 
 /// The type is widened to hold the digits, whatever the client declared.
@@ -114,6 +144,9 @@ pub(crate) fn export_literal(value: &Value, data_type: &DataType) -> expression:
         |items: &mut dyn Iterator<Item = &Value>, of: &DataType| items.map(|item| export_literal(item, of)).collect();
     let declared = |of: &DataType| -> Option<proto::DataType> { Some(export_type(of)) };
     let literal = match (value, data_type) {
+        (_, DataType::UserDefined(user)) if !value.is_null() && !user.is_vector() && !user.is_matrix() => {
+            return export_literal(value, &user.stored);
+        }
         (Value::Boolean(it), _) => LiteralType::Boolean(*it),
         (Value::Int(it), DataType::Byte) => LiteralType::Byte(*it as i32),
         (Value::Int(it), DataType::Short) => LiteralType::Short(*it as i32),
@@ -157,6 +190,13 @@ pub(crate) fn export_literal(value: &Value, data_type: &DataType) -> expression:
                 .map(|(item, field)| export_literal(item, &field.data_type))
                 .collect(),
         }),
+        (Value::Struct(items), DataType::UserDefined(user))
+            if let DataType::Struct(fields) = &user.stored
+                && (user.is_vector() || user.is_matrix()) =>
+        {
+            let elements = items.iter().zip(fields.iter()).map(|(item, field)| export_part(item, &field.data_type));
+            LiteralType::Struct(parts::Struct { struct_type: declared(data_type), elements: elements.collect() })
+        }
         _ => LiteralType::Null(export_type(data_type)),
     };
     expression::Literal { data_type: None, literal_type: Some(literal) }

@@ -1,6 +1,8 @@
 //! Data types, in both directions.
 
-use firesteel_types::{DataType, DayTimeUnit, Field, MAX_PRECISION, Result, YearMonthUnit, bail, unsupported};
+use firesteel_types::{
+    DataType, DayTimeUnit, Field, MAX_PRECISION, Result, UserType, YearMonthUnit, bail, unsupported,
+};
 
 use super::Converter;
 use crate::decode::required;
@@ -41,7 +43,12 @@ impl Converter<'_> {
                 DataType::Struct(it.fields.into_iter().map(|field| self.field(field)).collect::<Result<_>>()?)
             }
             Kind::Unparsed(it) => self.type_from_text(&it.data_type_string)?,
-            Kind::Udt(_) => return Err(unsupported!("user-defined types")),
+            Kind::Udt(it) => DataType::user_defined(UserType {
+                jvm_class: it.jvm_class,
+                python_class: it.python_class,
+                pickled_class: it.serialized_python_class,
+                stored: it.sql_type.map_or(Ok(DataType::Null), |stored| self.data_type(*stored))?,
+            }),
             Kind::Geometry(_) | Kind::Geography(_) => return Err(unsupported!("geospatial types")),
             Kind::TimestampNtzNanos(_) | Kind::TimestampLtzNanos(_) => {
                 return Err(unsupported!("timestamps with nanoseconds"));
@@ -134,6 +141,13 @@ pub(crate) fn export_type(data_type: &DataType) -> proto::DataType {
         }),
         DataType::CalendarInterval => Kind::CalendarInterval(Default::default()),
         DataType::Variant => Kind::Variant(Default::default()),
+        DataType::UserDefined(user) => Kind::Udt(Box::new(kinds::Udt {
+            r#type: "udt".into(),
+            jvm_class: user.jvm_class.clone(),
+            python_class: user.python_class.clone(),
+            serialized_python_class: user.pickled_class.clone(),
+            sql_type: inner(&user.stored),
+        })),
         DataType::Array(element, nulls) => Kind::Array(Box::new(kinds::Array {
             element_type: inner(element),
             contains_null: *nulls,

@@ -30,7 +30,7 @@ fn is_exact(number: &DataType) -> bool {
 fn fits_variant(data_type: &DataType) -> bool {
     !data_type.contains(&|part| match part {
         Map(key, ..) => **key != String,
-        other => other.is_ansi_interval() || matches!(other, CalendarInterval | Time(_)),
+        other => other.is_ansi_interval() || matches!(other, CalendarInterval | Time(_) | UserDefined(_)),
     })
 }
 

@@ -3,6 +3,7 @@
 mod datetime;
 mod interval;
 mod java_digits;
+mod linalg;
 mod number;
 mod print;
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::IntervalMonthDayNano;
 use base64::Engine;
-use firesteel_types::arrow::array_of;
+use firesteel_types::arrow::{array_of, value_at};
 use firesteel_types::{DataType, Result, Settings, Value, Zone};
 
 use super::*;
@@ -158,6 +158,11 @@ fn print_present<'a>(
             }
             Ok(Box::new(move |row, out| out.push_str(&all[ends[row]..ends[row + 1]])))
         }
+        DataType::UserDefined(user) if user.is_vector() || user.is_matrix() => {
+            let write = if user.is_vector() { linalg::write_vector } else { linalg::write_matrix };
+            Ok(Box::new(move |row, out| write(&value_at(array, row), out)))
+        }
+        DataType::UserDefined(user) => print_present(array, &user.stored, style, zone, null),
         DataType::Array(element, _) => {
             let list = array.as_list::<i32>();
             let print = printer(list.values(), element)?;

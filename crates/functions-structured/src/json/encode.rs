@@ -73,6 +73,7 @@ impl Json {
                     |row: usize| floats.get(row).map_or_else(|| doubles[row].is_finite(), |float| float.is_finite());
                 Box::new(move |row, out| if is_finite(row) { print(row, out) } else { in_quotes(row, out) })
             }
+            DataType::UserDefined(user) => self.print_present(array, &user.stored)?,
             DataType::Struct(fields) => self.object_printer(fields, array.as_struct().columns())?,
             DataType::Array(element, _) => {
                 let lists = array.as_list::<i32>();

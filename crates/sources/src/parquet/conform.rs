@@ -40,7 +40,7 @@ fn is_readable(found: &DataType, wanted: &DataType) -> bool {
 
 /// The inside form of what Arrow decoded. A struct's fields match by name, and one that is missing is null.
 pub(crate) fn conform(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef> {
-    let nulls = array.nulls().cloned();
+    let (wanted, nulls) = (wanted.stored(), array.nulls().cloned());
     let field = |wanted: &Field| {
         let (fields, columns, data_type) = (array.as_struct().fields(), array.as_struct().columns(), &wanted.data_type);
         let by_name = || place_of(fields.iter().map(|field| field.name().as_str()), &wanted.name, false);

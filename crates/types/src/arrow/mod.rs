@@ -45,6 +45,7 @@ impl DataType {
             Self::DayTime(..) => ArrowType::Duration(TimeUnit::Microsecond),
             Self::CalendarInterval => ArrowType::Interval(IntervalUnit::MonthDayNano),
             Self::Variant => ArrowType::Struct(positional([ArrowType::BinaryView, ArrowType::BinaryView])),
+            Self::UserDefined(user) => user.stored.to_arrow(),
             Self::Array(element, _) => ArrowType::List(element_field(element.to_arrow())),
             Self::Map(key, value, _) => {
                 ArrowType::Map(entries_field(entry_fields(key.to_arrow(), value.to_arrow())), false)

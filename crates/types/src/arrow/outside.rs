@@ -26,7 +26,7 @@ pub fn export_schema(fields: &[Field], zone: &str) -> SchemaRef {
 }
 
 fn export_field(name: &str, data_type: &DataType, nullable: bool, zone: &str) -> ArrowField {
-    let outside = match data_type {
+    let outside = match data_type.stored() {
         DataType::String | DataType::Collated(_) | DataType::Char(_) | DataType::Varchar(_) => ArrowType::Utf8,
         DataType::Binary => ArrowType::Binary,
         DataType::Timestamp => ArrowType::Timestamp(TimeUnit::Microsecond, Some(zone.into())),
@@ -115,6 +115,7 @@ fn rescale_intervals(array: &ArrayRef, rescale: fn(i64) -> Option<i64>) -> Resul
 
 /// Converts any Arrow array of the same shape to the inside form of `data_type`. Struct fields match by position.
 pub fn import(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    let data_type = data_type.stored();
     let structure = |types: Vec<&DataType>| {
         let columns = array.as_struct().columns().iter().zip(types).map(|(column, kind)| import(column, kind));
         struct_array(columns.collect::<Result<_>>()?, array.nulls().cloned(), array.len())

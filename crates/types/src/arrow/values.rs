@@ -118,6 +118,7 @@ fn build(values: &[&Value], data_type: &DataType) -> Result<ArrayRef> {
             let items = array_of(maps.clone().flatten().map(|entry| &entry.1), value)?;
             map_array(OffsetBuffer::from_lengths(maps.map(<[_]>::len)), keys, items, nulls())?
         }
+        DataType::UserDefined(user) => build(values, &user.stored)?,
         DataType::Variant => structure(&mut [DataType::Binary, DataType::Binary].iter())?,
         DataType::Struct(fields) => structure(&mut fields.iter().map(|field| &field.data_type))?,
     })
