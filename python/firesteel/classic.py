@@ -18,6 +18,8 @@ from pyspark.sql.session import SparkSession
 
 from firesteel import jobs
 from firesteel.context import SparkContext, SQLContext, submitted_settings
+from firesteel.learning import adapt_learning
+from firesteel.matrices import supply_matrices
 from firesteel.quick_import import import_client
 from firesteel.rdd import RDD, BoundedFloat, Partitioner, RDDBarrier, portable_hash
 from firesteel.shared import Broadcast, SparkFiles
@@ -43,6 +45,8 @@ def install() -> None:
     _give_threads_the_session()
     _supply_py4j_errors()
     supply_dstreams()
+    adapt_learning()
+    supply_matrices()
 
 
 def _supply(module_name: str, *supplied: Any) -> None:

@@ -29,6 +29,8 @@ pub(crate) struct Client {
     pub frames: Mutex<HashMap<String, Frame>>,
     /// The last GraphFrames calls, each by its plan id and a checksum of its request.
     pub graph_results: Mutex<VecDeque<(GraphCall, Frame)>>,
+    /// Those of `pyspark.ml`.
+    pub models: firesteel::ml::Library,
     pub artifacts: Mutex<HashMap<String, Bytes>>,
     /// Those of `foreachBatch`, by token.
     pub handoffs: Mutex<HashMap<String, std::sync::Weak<crate::batch_function::Handoff>>>,
@@ -47,6 +49,7 @@ impl Client {
             ended: Mutex::default(),
             frames: Mutex::default(),
             graph_results: Mutex::default(),
+            models: firesteel::ml::library(),
             artifacts: Mutex::default(),
             handoffs: Mutex::default(),
             refused_settings: Mutex::default(),

@@ -52,7 +52,7 @@ impl Converter<'_> {
             CommandType::StreamingQueryCommand(command) => return self.ask_query(command).map(Some),
             CommandType::StreamingQueryManagerCommand(command) => return self.ask_manager(command).map(Some),
             CommandType::StreamingQueryListenerBusCommand(_) => self.session.streams().dismiss_listeners(),
-            CommandType::MlCommand(_) => return Err(unsupported!("pyspark.ml")),
+            CommandType::MlCommand(command) => return self.ml_command(command).map(Some),
             CommandType::MergeIntoTableCommand(merge) => self.merge_into(merge)?,
             CommandType::CreateResourceProfileCommand(_) => return Err(unsupported!("resource profiles")),
             CommandType::PipelineCommand(_) => return Err(unsupported!("declarative pipelines")),

@@ -104,6 +104,7 @@ pub fn run_executor(
 ) -> Result<()> {
     let settings = settings_of(given)?;
     let cores = settings.number("spark.executor.cores").map(|cores| cores.clamp(1, MOST_CORES as i64) as usize);
+    crate::ml::know_models();
     let tidy = firesteel_workers::forget_ended_sessions;
     let kinds = Kinds { source: crate::unpack::source, routine: crate::unpack::routine, tidy };
     let runtime = runtime_of(&settings, cores, "spark.executor.memory")?;

@@ -109,6 +109,7 @@ impl Engine {
         driver: Option<Arc<Driver>>,
         allocator: Option<Allocator>,
     ) -> Result<Self> {
+        crate::ml::know_models();
         let warehouse = match settings.explicit().get("spark.sql.warehouse.dir") {
             Some(given) => Location::parse(given, &settings)?,
             None => Location::local(settings.get("spark.sql.warehouse.dir").unwrap_or_default())?,

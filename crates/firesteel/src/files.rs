@@ -55,6 +55,8 @@ impl Session {
     pub(crate) fn open_files(&self, files: &Files, settings: &Arc<Settings>) -> Result<Relation> {
         if crate::stream::is_kafka(files.format.as_deref()) {
             return self.read_kafka(files).map(Relation::scan);
+        } else if crate::ml::is_libsvm(files.format.as_deref()) {
+            return self.read_libsvm(files);
         }
         let Files { format, paths, schema, options } = files.clone();
         let (format, runtime) = (format_or_default(format.as_deref(), settings), &self.engine().runtime);
@@ -115,6 +117,8 @@ impl Frame {
     pub fn save(&self, path: Option<&str>, write: &Write) -> Result<()> {
         if crate::stream::is_kafka(write.format.as_deref()) {
             return self.write_kafka(write);
+        } else if crate::ml::is_libsvm(write.format.as_deref()) {
+            return self.write_libsvm(path, write);
         }
         let (Write { format, options, partition_by, mode, buckets }, settings) =
             (write.clone(), self.session.settings());

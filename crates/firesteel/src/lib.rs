@@ -25,6 +25,7 @@ mod job;
 mod listing;
 mod managed;
 mod monitor;
+pub mod ml;
 mod pools;
 mod python;
 mod render;

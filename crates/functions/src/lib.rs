@@ -12,7 +12,7 @@ use firesteel_expr::{Call, Definition, Expr, calendar};
 use firesteel_types::{Result, Settings, internal};
 use foldhash::HashMap;
 
-pub use firesteel_functions_aggregate::{in_two_stages, is_simple_aggregate};
+pub use firesteel_functions_aggregate::{in_two_stages, is_simple_aggregate, over_one_row};
 pub use firesteel_functions_collation::common_type_of as common_collation;
 
 type Family = (&'static str, fn() -> Vec<Definition>);
@@ -28,7 +28,8 @@ const FAMILIES: [Family; 7] = [
 ];
 
 static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
-    FAMILIES.iter().flat_map(|(_, definitions)| definitions()).chain(refused::definitions()).collect()
+    let unlisted = refused::definitions().into_iter().chain(firesteel_functions_vector::definitions());
+    FAMILIES.iter().flat_map(|(_, definitions)| definitions()).chain(unlisted).collect()
 });
 
 static BY_NAME: LazyLock<HashMap<&str, &Definition>> = LazyLock::new(|| {

@@ -5,6 +5,8 @@ mod graph;
 mod graph_messages;
 mod literal;
 mod local;
+mod matrix;
+mod ml;
 mod nearest;
 mod python;
 mod relation;

@@ -61,7 +61,6 @@ fn feature_name(relation: &RelType) -> &str {
     match relation {
         RelType::CommonInlineUserDefinedDataSource(_) => "Python data sources",
         RelType::RelationChanges(_) => "reading a table's changes",
-        RelType::MlRelation(_) => "pyspark.ml",
         RelType::Extension(extension) => &extension.type_url,
         _ => "this relation",
     }
