@@ -51,7 +51,14 @@ fn groups_match_a_map_of_lists() {
             .map(|(key, group)| key.iter().cloned().chain(wanted.iter().map(|call| result(group, call))).collect_vec());
         let (expected, plan) = (expected.collect_vec(), input.under(node));
         for runtime in &runtimes[..if size > 100_000 { 1 } else { 2 }] {
-            assert!(sorted(run(&plan, runtime).unwrap()) == expected, "seed {seed} on {runtime:?}");
+            match run(&plan, runtime) {
+                // What is kept of one group cannot spill.
+                Err(error) if groups.values().any(|group| 256 * group.len() > runtime.budget().limit()) => {
+                    assert_eq!(error.condition(), "UNABLE_TO_ACQUIRE_MEMORY");
+                    continue;
+                }
+                found => assert!(sorted(found.unwrap()) == expected, "seed {seed} on {runtime:?}"),
+            }
             assert_eq!(runtime.budget().working(), 0, "seed {seed} left memory reserved");
         }
     }
