@@ -59,7 +59,11 @@ fn groups_match_a_map_of_lists() {
                 }
                 found => assert!(sorted(found.unwrap()) == expected, "seed {seed} on {runtime:?}"),
             }
-            assert_eq!(runtime.budget().working(), 0, "seed {seed} left memory reserved");
+            // The tasks of a query that failed let go of theirs on their own threads.
+            let mut waits = (0..10_000).map(|_| std::thread::sleep(std::time::Duration::from_millis(1)));
+            while runtime.budget().working() > 0 {
+                assert!(waits.next().is_some(), "seed {seed} left memory reserved");
+            }
         }
     }
 }
