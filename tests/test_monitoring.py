@@ -98,7 +98,13 @@ def browser():
     options = webdriver.ChromeOptions()
     service = webdriver.ChromeService(str(debian("/usr/bin/chromedriver", "chromium", "chromium-driver")))
     options.binary_location = "/usr/bin/chromium"
-    flags = "headless disable-gpu disable-background-networking disable-component-update window-size=1400,760".split()
+    flags = [
+        "headless",
+        "disable-gpu",
+        "disable-background-networking",
+        "disable-component-update",
+        "window-size=1400,760",
+    ]
     for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, service) as driver:

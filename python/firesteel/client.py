@@ -19,6 +19,7 @@ unused_plans: list[int] = []
 # Spares a result from `spark.driver.maxResultSize`.
 _STREAMED_TAG = "firesteel.streamed"
 _POOL_TAG = "firesteel.pool."
+_PROGRESS_TAG = "firesteel.progress"
 
 _ChannelBuilder: Any = getattr(connect, "DefaultChannelBuilder", connect.ChannelBuilder)
 
@@ -49,6 +50,10 @@ class Client(connect.SparkConnectClient):
         def run_as_job(request: Any, **options: Any) -> Iterator[Any]:
             if (group := jobs.local_properties().get(jobs.GROUP)) is not None:
                 request.tags.append(jobs.group_tag(group))
+            if (description := jobs.local_properties().get(jobs.DESCRIPTION)) is not None:
+                request.tags.append("description-" + description.encode().hex())
+            if getattr(self, "_progress_handlers", None):
+                request.tags.append(_PROGRESS_TAG)
             return tracker.track(run(request, **options))
 
         self._stub.ExecutePlan = run_as_job

@@ -15,7 +15,6 @@ import time
 import uuid
 import weakref
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyspark.sql
@@ -23,8 +22,8 @@ from pyspark.accumulators import AddingAccumulatorParam
 from pyspark.conf import SparkConf
 
 from firesteel import jobs, jvm
-from firesteel.hadoop import SharedConfiguration
 from firesteel.engine import Engine, EngineError
+from firesteel.hadoop import SharedConfiguration
 from firesteel.rdd.sources import Sources
 from firesteel.shared import FILES_SETTING, PATH_SETTING, Accumulator, Broadcast, SparkFiles, share_file
 
@@ -49,7 +48,6 @@ class SparkContext(Sources):
     _lock = threading.RLock()
     _gateway = None
     _jvm: Any = None
-    uiWebUrl = None
 
     def __init__(
         self,
@@ -69,22 +67,22 @@ class SparkContext(Sources):
         self._settings.update((key, value) for key, value in given.items() if value)
         self.master, self.appName = self._settings["spark.master"], self._settings["spark.app.name"]
         self.sessions: weakref.WeakSet[SparkSession] = weakref.WeakSet()
+        self.pythonExec = os.environ.get("PYSPARK_PYTHON") or sys.executable
+        self.pythonVer = "{}.{}".format(*sys.version_info)
         self._archives: list[str] = []
         self._tracker = jobs.StatusTracker()
         self.resources: dict[str, Any] = {}
         with SparkContext._lock:
             if SparkContext._active_spark_context is not None:
                 raise ValueError("Cannot run multiple SparkContexts at once. Stop the other, or use getOrCreate.")
-            self.engine = Engine(
-                {"spark.pyspark.python": os.environ.get("PYSPARK_PYTHON") or sys.executable, **self._settings}
-            )
+            self.engine = Engine({"spark.pyspark.python": self.pythonExec, **self._settings})
             SparkContext._active_spark_context = self
         atexit.register(self.engine.stop)
-        self.version = self.engine.version
+        self.version, self.uiWebUrl = self.engine.version, self.engine.ui_url
         self.files_folder = self.engine.files
         SparkFiles._root = str(self.files_folder)
         self.hadoop_settings = SharedConfiguration(self._settings, self.sessions)
-        self._jvm, self._jsc = jvm.Package(), SimpleNamespace(hadoopConfiguration=lambda: self.hadoop_settings)
+        self._jvm, self._jsc = jvm.Package(), jvm.JavaContext(self.hadoop_settings)
         for path in filter(None, self._settings.get("spark.files", "").split(",")):
             self.addFile(path)
         for path in filter(None, self._settings.get("spark.archives", "").split(",")):

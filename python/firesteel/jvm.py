@@ -54,3 +54,15 @@ class Package:
         if part[0].isupper() and name not in _CLASSES:
             raise NotImplementedError(f"[UNSUPPORTED_FEATURE] Firesteel does not support {name}, as it has no JVM.")
         return _CLASSES.get(name) or Package(name)
+
+
+class JavaContext:
+    """`_jsc`."""
+
+    def __init__(self, configuration: Configuration) -> None:
+        self.hadoopConfiguration = lambda: configuration
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise NotImplementedError(f"[UNSUPPORTED_FEATURE] Firesteel does not support _jsc.{name}, as it has no JVM.")

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, UInt32Array};
+use firesteel_events::Dataset as Record;
 use firesteel_expr::ColumnId;
 use firesteel_logical::{Logical, Source, Statistics};
 use firesteel_operators::{Arrangement, Bounds, Readers, Runtime, Scannable, Splits, Table};
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::block::Block;
-use crate::generation::{Generation, Lineage};
+use crate::generation::{Generation, Lineage, Reads};
 use crate::{BlockStore, StorageLevel, Summary};
 
 const SAMPLE_ROWS: usize = 4096;
@@ -25,6 +26,9 @@ const SAMPLED_BLOCKS: usize = 64;
 pub trait Elsewhere: Any + Send + Sync {
     /// Nothing until every partition has been computed.
     fn summary(&self) -> Option<Summary>;
+
+    /// Its partitions, who holds them, and how often they were found.
+    fn record(&self) -> Record;
 }
 
 /// Nothing for a dataset that this process keeps.
@@ -59,13 +63,13 @@ pub fn lost_checkpoint() -> Error {
 impl BlockStore {
     /// Caches an optimized plan, whose columns are `fields`. Nothing is computed yet.
     pub fn persist(self: &Arc<Self>, plan: Logical, fields: Vec<Field>, level: StorageLevel) -> Arc<Dataset> {
-        Dataset::new(Lineage { plan: Some(plan).into(), is_checkpoint: false, fields, level, store: self.clone() })
+        Dataset::new(Lineage { plan: Some(plan).into(), is_checkpoint: false, fields, level, store: self.clone(), reads: Reads::default() })
     }
 
     /// Like [`BlockStore::persist`], but the plan is forgotten once it has run, and so no block is ever dropped.
     pub fn checkpoint(self: &Arc<Self>, plan: Logical, fields: Vec<Field>, level: StorageLevel) -> Arc<Dataset> {
         let level = StorageLevel { use_disk: true, ..level };
-        Dataset::new(Lineage { plan: Some(plan).into(), is_checkpoint: true, fields, level, store: self.clone() })
+        Dataset::new(Lineage { plan: Some(plan).into(), is_checkpoint: true, fields, level, store: self.clone(), reads: Reads::default() })
     }
 }
 
@@ -127,6 +131,21 @@ impl Dataset {
             blocks_in_memory,
             blocks_on_disk: sizes.len() - blocks_in_memory,
         }
+    }
+
+    pub fn record(&self) -> Record {
+        let here = || {
+            let shelf = self.generation.lock().as_ref().map(|known| known.shelf.clone());
+            let partitions = shelf.as_ref().map_or(0, |shelf| shelf.partitions());
+            let is_whole = |blocks: &Arc<[Arc<Block>]>| blocks.iter().all(|block| block.contents().is_some());
+            let cached = (0..partitions).filter_map(|partition| shelf.as_ref()?.blocks(partition)).filter(is_whole);
+            let ([hits, misses], usage) = (self.lineage.reads.hits_and_misses(), self.usage());
+            let (cached_partitions, Usage { memory_bytes, blocks_on_disk, .. }) = (cached.count(), usage);
+            Record { partitions, cached_partitions, memory_bytes, blocks_on_disk, hits, misses, ..Record::default() }
+        };
+        let placed = self.elsewhere.lock().get().cloned().flatten();
+        let name = self.fields().iter().map(|field| &field.name).join(", ");
+        Record { id: self.identity, name, level: self.level().to_string(), ..placed.map_or_else(here, |it| it.record()) }
     }
 
     /// Corrupts one block if it is on disk, for tests of recovery.

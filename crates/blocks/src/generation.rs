@@ -3,7 +3,7 @@
 //! When partitions can be computed alone, each is. Otherwise all are computed together, and since one could not be
 //! replaced cheaply, they go to disk rather than being dropped. Only damage then runs the plan again.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use firesteel_logical::Logical;
@@ -22,6 +22,21 @@ pub(crate) struct Lineage {
     pub fields: Vec<Field>,
     pub level: StorageLevel,
     pub store: Arc<BlockStore>,
+    pub reads: Reads,
+}
+
+/// How often a partition that was wanted was there, and how often it had to be computed.
+#[derive(Default)]
+pub struct Reads([AtomicU64; 2]);
+
+impl Reads {
+    pub fn count(&self, is_hit: bool) {
+        self.0[usize::from(!is_hit)].fetch_add(1, Relaxed);
+    }
+
+    pub fn hits_and_misses(&self) -> [u64; 2] {
+        self.0.each_ref().map(|count| count.load(Relaxed))
+    }
 }
 
 impl Lineage {
@@ -73,7 +88,9 @@ impl Generation {
     }
 
     pub async fn read(&self, partition: usize, fields: &[usize]) -> Result<Box<dyn Reader>> {
-        if let Some(reader) = self.shelf.kept(partition, fields) {
+        let kept = self.shelf.kept(partition, fields);
+        self.lineage.reads.count(kept.is_some());
+        if let Some(reader) = kept {
             return Ok(reader);
         } else if let Some(prepared) = &self.independent {
             return self.shelf.read(partition, fields, || prepared.run(partition)).await;

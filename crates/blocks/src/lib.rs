@@ -17,6 +17,7 @@ mod summary;
 
 pub use dataset::{Dataset, Elsewhere, Usage, lost_checkpoint};
 pub use durable::Checkpoint;
+pub use generation::Reads;
 pub use level::StorageLevel;
 pub use shelf::Shelf;
 pub use store::BlockStore;

@@ -7,11 +7,40 @@ use crate::proto::config_request::operation::OpType;
 use crate::proto::{self, KeyValue};
 use crate::service::{Service, client_of, response};
 
+/// Spark's defaults for settings that have no effect here, but that programs read to log or to restore them.
+const UNUSED_DEFAULTS: &[(&str, &str)] = &[
+    ("spark.sql.adaptive.advisoryPartitionSizeInBytes", "67108864b"),
+    ("spark.sql.adaptive.coalescePartitions.enabled", "true"),
+    ("spark.sql.adaptive.coalescePartitions.minPartitionSize", "1048576b"),
+    ("spark.sql.adaptive.coalescePartitions.parallelismFirst", "true"),
+    ("spark.sql.adaptive.localShuffleReader.enabled", "true"),
+    ("spark.sql.adaptive.skewJoin.enabled", "true"),
+    ("spark.sql.adaptive.skewJoin.skewedPartitionFactor", "5.0"),
+    ("spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes", "268435456b"),
+    ("spark.sql.broadcastTimeout", "300000ms"),
+    ("spark.sql.cbo.enabled", "false"),
+    ("spark.sql.cbo.joinReorder.enabled", "false"),
+    ("spark.sql.codegen.wholeStage", "true"),
+    ("spark.sql.debug.maxToStringFields", "25"),
+    ("spark.sql.files.openCostInBytes", "4194304b"),
+    ("spark.sql.inMemoryColumnarStorage.batchSize", "10000"),
+    ("spark.sql.inMemoryColumnarStorage.compressed", "true"),
+    ("spark.sql.join.preferSortMergeJoin", "true"),
+    ("spark.sql.optimizer.dynamicPartitionPruning.enabled", "true"),
+    ("spark.sql.orc.filterPushdown", "true"),
+    ("spark.sql.orc.impl", "native"),
+    ("spark.sql.parquet.enableVectorizedReader", "true"),
+    ("spark.sql.parquet.filterPushdown", "true"),
+    ("spark.sql.sources.bucketing.enabled", "true"),
+    ("spark.submit.deployMode", "client"),
+];
+
 impl Service {
     pub(crate) fn config(&self, request: proto::ConfigRequest) -> Result<proto::ConfigResponse> {
         let client = client_of!(self, request)?;
         let (session, settings) = (&client.session, client.session.settings());
-        let get = |key: &str| settings.get(key).map(str::to_owned);
+        let unused = |key: &str| UNUSED_DEFAULTS.iter().find(|(known, _)| *known == key).map(|(_, value)| *value);
+        let get = |key: &str| settings.get(key).or_else(|| unused(key)).map(str::to_owned);
         let pair = |key: String, value| KeyValue { key, value };
         let (mut pairs, mut warnings) = (Vec::new(), Vec::new());
         match required(request.operation.and_then(|operation| operation.op_type), "operation")? {

@@ -109,7 +109,7 @@ impl Transaction {
                 .is_none_or(|it| it.eq_ignore_ascii_case("true"));
             // The commit stands without it.
             if let Err(cause) = library::write_checkpoint(&self.folder, version, cleans) {
-                eprintln!("WARN No checkpoint was written for version {version}: {}", cause.message());
+                tracing::warn!("No checkpoint was written for version {version}: {}", cause.message());
             }
         }
         Ok(())

@@ -98,6 +98,9 @@ impl Protocol {
     /// This protocol, raised as far as a table with this metadata needs.
     pub fn raised_for(mut self, metadata: &Metadata) -> Result<Self> {
         let fields = metadata.fields()?;
+        if fields.iter().any(|field| field.data_type.contains(&|part| matches!(part, DataType::UserDefined(_)))) {
+            return Err(unsupported!("user-defined types in Delta tables. `vector_to_array` makes a vector an array"));
+        }
         let has = |wanted: DataType| fields.iter().any(|field| field.data_type.contains(&|part| *part == wanted));
         let needed = [
             ("appendOnly", metadata.flag("delta.appendOnly")),

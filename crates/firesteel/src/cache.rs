@@ -42,6 +42,13 @@ impl Cache {
         Self { store: BlockStore::new(runtime), entries: RwLock::default() }
     }
 
+    pub fn records(&self) -> Vec<firesteel_events::Dataset> {
+        let datasets: Vec<_> = self.entries.read().values().map(|entry| entry.dataset.clone()).collect();
+        let mut records: Vec<_> = datasets.iter().map(|dataset| dataset.record()).collect();
+        records.sort_by_key(|record| record.id);
+        records
+    }
+
     pub fn clear(&self) {
         self.release(|_, _| true);
     }

@@ -30,6 +30,7 @@ pub struct Batches {
 
 /// Batches in the engine's own form.
 pub(crate) struct Running {
+    pub trace: Arc<firesteel_events::Trace>,
     execution: Option<Execution>,
     job: Job,
 }
@@ -75,7 +76,7 @@ impl Session {
 
     pub(crate) fn execute_optimized(&self, plan: &Logical) -> Result<Running> {
         let execution = contain_panic(|| self.engine().runtime.execute(plan))?;
-        Ok(Running { execution: Some(execution), job: self.job.clone() })
+        Ok(Running { trace: execution.trace.clone(), execution: Some(execution), job: self.job.clone() })
     }
 }
 

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 
+use firesteel_events::Label;
 use firesteel_expr::ColumnId;
 use firesteel_operators::{JobContext, Observation};
 use firesteel_types::{Error, Result, error, internal};
@@ -18,7 +19,7 @@ use crate::session::State;
 pub struct Job {
     /// Older jobs have lower numbers.
     number: u64,
-    pool: Option<Arc<str>>,
+    label: Arc<Label>,
     /// The session that it last ran in.
     pub(crate) session: Weak<RwLock<State>>,
     cancellation: CancellationToken,
@@ -28,7 +29,7 @@ pub struct Job {
 impl Default for Job {
     fn default() -> Self {
         let (cancellation, observations) = Default::default();
-        Self { number: ColumnId::fresh().0, pool: None, session: Weak::new(), cancellation, observations }
+        Self { number: ColumnId::fresh().0, label: Arc::default(), session: Weak::new(), cancellation, observations }
     }
 }
 
@@ -36,19 +37,44 @@ impl Job {
     /// The same job, with its work in the named pool of `fairscheduler.xml`.
     #[must_use]
     pub fn in_pool(self, pool: Option<&str>) -> Self {
-        Self { pool: pool.map(Into::into), ..self }
+        let label = Label { pool: pool.map(Into::into), ..Label::clone(&self.label) };
+        self.labelled(label)
+    }
+
+    /// The same job, under these names in the web UI, and in the label's pool.
+    #[must_use]
+    pub fn labelled(self, label: Label) -> Self {
+        Self { label: Arc::new(label), ..self }
     }
 
     /// A new job in the same pool, for work that outlives this one.
     pub(crate) fn successor(&self) -> Self {
-        Self::default().in_pool(self.pool.as_deref())
+        Self { label: self.label.clone(), ..Self::default() }
     }
 
     fn context(&self) -> Arc<JobContext> {
         let Some(session) = self.session.upgrade() else { return Arc::default() };
         let (id, State { settings, pools, reports, .. }) = (Arc::as_ptr(&session).addr() as u64, &*session.read());
-        let share = pools.share_of(settings, self.pool.as_deref(), id, self.number);
-        Arc::new(JobContext { share, settings: Some(settings.clone()), reports: reports.clone(), attempt: 0 })
+        let or_set = |given: &Option<String>, key| given.clone().or_else(|| settings.get(key).map(Into::into));
+        let label = Label {
+            description: or_set(&self.label.description, "spark.job.description"),
+            pool: or_set(&self.label.pool, "spark.scheduler.pool"),
+            group: self.label.group.clone(),
+        };
+        Arc::new(JobContext {
+            share: pools.share_of(settings, label.pool.as_deref(), id, self.number),
+            settings: Some(settings.clone()),
+            reports: reports.clone(),
+            cancellation: self.cancellation.clone(),
+            label,
+            attempt: 0,
+            trace: None,
+        })
+    }
+
+    /// The stages of the plans that it is running on an engine.
+    pub fn stages(&self, engine: &crate::Engine) -> Vec<firesteel_events::Stage> {
+        engine.events().running(Some(self.number)).into_iter().flat_map(|job| job.stages).collect()
     }
 
     /// Makes the job's calls, now and later, fail with `OPERATION_CANCELED`.

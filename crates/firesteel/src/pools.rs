@@ -58,7 +58,7 @@ impl Pools {
 
     pub fn share_of(&self, settings: &Settings, named: Option<&str>, session: u64, job: u64) -> Share {
         let fifo = settings.get("spark.scheduler.mode").is_some_and(|mode| mode.eq_ignore_ascii_case("FIFO"));
-        let pool = match named.or(settings.get("spark.scheduler.pool")) {
+        let pool = match named {
             _ if fifo => None,
             Some(name) => Some(self.0.get(name).copied().unwrap_or_else(|| pool_named(name))),
             None => self.0.get(DEFAULT_POOL).copied(),

@@ -209,6 +209,7 @@ fn put_schema(properties: &mut Properties, fields: &[Field]) {
 fn is_for_hive(fields: &[Field]) -> bool {
     let is_name = |name: &str| name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
     let is_foreign = |part: &DataType| match part {
+        DataType::UserDefined(_) => true,
         DataType::Struct(fields) => !fields.iter().all(|field| is_name(&field.name)),
         other => {
             use DataType::*;

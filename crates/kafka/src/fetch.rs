@@ -142,8 +142,8 @@ impl Fetcher {
         let (first, last) = self.consumer.fetch_watermarks(topic, *number, Duration::from_secs(10)).map_err(failed)?;
         let next = if left.start > last { left.end } else { first.clamp(left.start, left.end) };
         if next > left.start {
-            eprintln!(
-                "firesteel: offsets {} to {next} of partition {number} of `{topic}` are gone, and are skipped.",
+            tracing::warn!(
+                "Offsets {} to {next} of partition {number} of `{topic}` are gone, and are skipped.",
                 left.start
             );
         }

@@ -3,9 +3,11 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use firesteel_events::{Label, Trace};
 use firesteel_types::Settings;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 /// A job's claim on the cores. Pools share the cores, and a pool's jobs share what it gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +49,11 @@ pub struct JobContext {
     pub reports: Reports,
     /// On an executor, how many times the task was started before.
     pub attempt: u32,
+    pub label: Label,
+    /// Lets the web UI cancel it.
+    pub cancellation: CancellationToken,
+    /// Where the stages of the plan that is running are noted.
+    pub trace: Option<Arc<Trace>>,
 }
 
 thread_local! {

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion_physical_plan::displayable;
+use firesteel_events::Trace;
 use firesteel_expr::{Column, ColumnId};
 use firesteel_logical::Logical;
 use firesteel_types::arrow::value_at;
@@ -20,7 +21,8 @@ use crate::leaves::Feed;
 use crate::lower::Lowering;
 use crate::physical::Physical;
 use crate::runtime::panic_error;
-use crate::{Arrangement, Batches, Runtime};
+use crate::traced::traced;
+use crate::{Arrangement, Batches, JobContext, Meters, Runtime};
 
 /// What an `Observe` node measured.
 #[derive(Clone, Debug)]
@@ -68,6 +70,7 @@ pub enum Partitions {
 pub struct Execution {
     batches: Batches,
     pub observations: Observations,
+    pub trace: Arc<Trace>,
 }
 
 impl Stream for Execution {
@@ -105,7 +108,8 @@ impl Runtime {
             Some(cluster) => Ok(cluster.execute(&plan, &reported)),
             None => runtime.execute_here(&plan, &reported),
         };
-        let (mut batches, reported) = (start()?, observations.clone());
+        let trace = Arc::<Trace>::default();
+        let (mut batches, reported) = (JobContext::tracing(&trace).enter(&start)?, observations.clone());
         let restarting = produce(move |mut out| async move {
             let mut starts_left = MOST_STARTS - 1;
             loop {
@@ -124,12 +128,13 @@ impl Runtime {
         });
         let caught = AssertUnwindSafe(restarting).catch_unwind();
         let batches = caught.map(|outcome| outcome.unwrap_or_else(|panic| Err(panic_error(panic)))).boxed();
-        Ok(Execution { batches, observations })
+        Ok(Execution { batches: traced(self.events().clone(), trace.clone(), batches), observations, trace })
     }
 
     pub fn execute_here(self: &Arc<Self>, plan: &Logical, observations: &Observations) -> Result<Batches> {
         let physical = Lowering::new(self, observations).whole(plan, false)?;
         let input = &physical.input;
+        input.trace();
         // A tiny plan takes less time than waking another thread would.
         Ok(if physical.is_tiny() { input.run_all() } else { input.run_ahead(0..input.partitions()) })
     }
@@ -207,7 +212,13 @@ impl Prepared {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let input = self.physical.input.clone();
+        input.trace();
         self.physical.input.runtime.spawn(async move { input.on_each_partition(work).await }).await
+    }
+
+    /// Measures all runs of its partitions from now on.
+    pub fn meter(&self) -> Meters {
+        self.physical.input.meter()
     }
 
     /// The tree of operators, for `EXPLAIN`.

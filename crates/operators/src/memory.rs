@@ -7,6 +7,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use datafusion_common::DataFusionError;
 use datafusion_execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 
+use crate::meter::Meter;
+
 /// Whoever keeps cached data under the budget.
 pub trait Evictor: Send + Sync {
     fn bytes(&self) -> usize;
@@ -35,13 +37,18 @@ impl Budget {
         self.working.load(Relaxed)
     }
 
+    pub fn cached(&self) -> usize {
+        self.cache.get().and_then(Weak::upgrade).map_or(0, |cache| cache.bytes())
+    }
+
     /// Only the first call counts: an engine has one block store.
     pub fn share_with(&self, cache: Weak<dyn Evictor>) {
         self.cache.get_or_init(|| cache);
     }
 
     pub fn reservation(self: &Arc<Self>, purpose: &'static str) -> MemoryReservation {
-        MemoryConsumer::new(purpose).register(&(self.clone() as Arc<dyn MemoryPool>))
+        let account: Arc<dyn MemoryPool> = Arc::new(Account { budget: self.clone(), meter: Meter::current() });
+        MemoryConsumer::new(purpose).register(&account)
     }
 
     /// Room for rows that only wait. They get half of the budget at most, so that whoever reads them can work.
@@ -75,22 +82,31 @@ impl Budget {
     }
 }
 
-impl MemoryPool for Budget {
+/// The budget, as the operator that made a reservation draws on it.
+#[derive(Debug)]
+struct Account {
+    budget: Arc<Budget>,
+    meter: Option<Arc<Meter>>,
+}
+
+impl MemoryPool for Account {
     fn name(&self) -> &str {
         "firesteel"
     }
 
     fn grow(&self, _: &MemoryReservation, additional: usize) {
-        self.working.fetch_add(additional, Relaxed);
-        self.make_room();
+        self.meter.iter().for_each(|meter| meter.hold(additional));
+        self.budget.working.fetch_add(additional, Relaxed);
+        self.budget.make_room();
     }
 
     fn shrink(&self, _: &MemoryReservation, bytes: usize) {
-        self.working.fetch_sub(bytes, Relaxed);
+        self.meter.iter().for_each(|meter| meter.release(bytes));
+        self.budget.working.fetch_sub(bytes, Relaxed);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> datafusion_common::Result<()> {
-        if self.working() + additional > self.limit {
+        if self.budget.working() + additional > self.budget.limit {
             let purpose = reservation.consumer().name();
             return Err(DataFusionError::ResourcesExhausted(format!("No {additional} bytes for {purpose}: {self}.")));
         }
@@ -99,11 +115,17 @@ impl MemoryPool for Budget {
     }
 
     fn reserved(&self) -> usize {
-        self.working()
+        self.budget.working()
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        MemoryLimit::Finite(self.limit)
+        MemoryLimit::Finite(self.budget.limit)
+    }
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.budget, f)
     }
 }
 

@@ -1,9 +1,10 @@
 //! The small trait that our operators implement, and the one adapter that makes each a DataFusion plan.
 
 use std::fmt;
-use std::sync::Arc;
-use std::task::Poll;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion_common::DataFusionError;
 use datafusion_common::tree_node::TreeNodeRecursion;
@@ -16,10 +17,16 @@ use firesteel_types::{Error, descend, error, internal};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::cores::is_turn_over;
-use crate::{Batches, Runtime};
+use crate::meter::Meter;
+use crate::{Batches, Meters, Runtime};
 
 pub(crate) trait Operator: Send + Sync + 'static {
     fn name(&self) -> &'static str;
+
+    /// Its source or its function, for users to read.
+    fn detail(&self) -> String {
+        String::new()
+    }
 
     /// Does no work until the stream is polled. An empty batch stands for time spent, and is not passed on.
     fn run(self: Arc<Self>, partition: usize, inputs: &[Input]) -> Batches;
@@ -46,7 +53,8 @@ impl Input {
             EmissionType::Both,
             Boundedness::Bounded,
         ));
-        Self { plan: Arc::new(Step { operator: Arc::new(operator), inputs, properties }), runtime: runtime.clone() }
+        let step = Step { operator: Arc::new(operator), inputs, properties, meter: OnceLock::new() };
+        Self { plan: Arc::new(step), runtime: runtime.clone() }
     }
 
     pub fn partitions(&self) -> usize {
@@ -67,6 +75,25 @@ impl Input {
         }
     }
 
+    /// Gives each operator a meter. Call it once, before the plan runs.
+    pub fn meter(&self) -> Meters {
+        let mut meters = Meters::default();
+        self.add_meters(&mut meters);
+        meters
+    }
+
+    /// The place of its own.
+    fn add_meters(&self, meters: &mut Meters) -> Option<usize> {
+        let step = self.plan.downcast_ref::<Step>()?;
+        let add = || {
+            let inputs = step.inputs.iter().filter_map(|input| descend(|| input.add_meters(meters))).collect();
+            let meter = Arc::new(Meter::new(step.operator.name(), step.operator.detail(), inputs, self.partitions()));
+            meters.0.push(meter.clone());
+            (meters.0.len() - 1, meter)
+        };
+        Some(step.meter.get_or_init(add).0)
+    }
+
     /// These partitions, one after another.
     pub fn run_each(&self, partitions: impl Iterator<Item = usize> + Send + 'static) -> Batches {
         let input = self.clone();
@@ -78,6 +105,8 @@ struct Step {
     operator: Arc<dyn Operator>,
     inputs: Vec<Input>,
     properties: Arc<PlanProperties>,
+    /// With its place among the plan's.
+    meter: OnceLock<(usize, Arc<Meter>)>,
 }
 
 /// Drops a chain of streams of any length without running out of stack.
@@ -92,24 +121,35 @@ impl Drop for Nested {
 impl Step {
     fn run(&self, partition: usize) -> Batches {
         let mut batches = Nested(Some(descend(|| self.operator.clone().run(partition, &self.inputs))));
-
+        let (meter, mut task) = (self.meter.get().map(|(_, meter)| meter.clone()), None);
         stream::poll_fn(move |context| {
-            let batches = &mut batches;
-            while let Some(running) = &mut batches.0 {
-                if is_turn_over() {
-                    context.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                match descend(|| running.poll_next_unpin(context)) {
-                    Poll::Ready(Some(Ok(batch))) if batch.num_rows() == 0 => {}
-                    Poll::Ready(None) => batches.0 = None,
-
-                    ready => return ready,
-                }
+            task.get_or_insert_with(|| meter.as_ref().and_then(|meter| meter.begin_task(partition)));
+            let polled = Meter::charging(meter.as_ref(), || batches.poll(context));
+            match &polled {
+                Poll::Ready(Some(Ok(batch))) => meter.iter().for_each(|meter| meter.count_rows(batch.num_rows())),
+                Poll::Ready(_) => task = Some(None),
+                Poll::Pending => Meter::note_pending_input(),
             }
-            Poll::Ready(None)
+            polled
         })
         .boxed()
+    }
+}
+
+impl Nested {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<RecordBatch, Error>>> {
+        while let Some(running) = &mut self.0 {
+            if is_turn_over() {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            match descend(|| running.poll_next_unpin(context)) {
+                Poll::Ready(Some(Ok(batch))) if batch.num_rows() == 0 => {}
+                Poll::Ready(None) => self.0 = None,
+                ready => return ready,
+            }
+        }
+        Poll::Ready(None)
     }
 }
 
@@ -156,7 +196,8 @@ impl ExecutionPlan for Step {
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> datafusion_common::Result<Arc<dyn ExecutionPlan>> {
         let inputs = children.into_iter().zip(&self.inputs).map(|(plan, old)| Input { plan, ..old.clone() }).collect();
-        Ok(Arc::new(Self { operator: self.operator.clone(), inputs, properties: self.properties.clone() }))
+        let (operator, properties) = (self.operator.clone(), self.properties.clone());
+        Ok(Arc::new(Self { operator, inputs, properties, meter: OnceLock::new() }))
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> datafusion_common::Result<SendableRecordBatchStream> {

@@ -34,7 +34,7 @@ impl Physical {
         columns.push(column.clone());
         let call =
             Call { routine: routine.clone(), args: self.program(args.to_vec()), kept, schema: schema_for(&columns) };
-        self.transform("Call", columns, call, Call::run)
+        self.narrow(call, columns)
     }
 
     pub fn map_partitions(inputs: Vec<Self>, routine: &Arc<dyn Routine>, columns: &[Column]) -> Result<Self> {
@@ -55,6 +55,10 @@ impl Operator for MapPartitions {
         "MapPartitions"
     }
 
+    fn detail(&self) -> String {
+        self.0.name().into()
+    }
+
     fn run(self: Arc<Self>, partition: usize, inputs: &[Input]) -> Batches {
         let mut answers = self.0.zip(inputs.iter().map(|input| input.run(partition)).collect(), partition);
         produce(|mut out| async move {
@@ -66,9 +70,18 @@ impl Operator for MapPartitions {
     }
 }
 
-impl Call {
+impl Operator for Call {
+    fn name(&self) -> &'static str {
+        "Call"
+    }
+
+    fn detail(&self) -> String {
+        self.routine.name().into()
+    }
+
     /// Rows wait here while their arguments are away, and leave as their results come back.
-    fn run(self: Arc<Self>, input: Batches, partition: Partition) -> Batches {
+    fn run(self: Arc<Self>, partition: usize, inputs: &[Input]) -> Batches {
+        let (input, partition) = (inputs[0].run(partition), Partition::new(partition));
         let waiting = Arc::new(Mutex::new(VecDeque::<RecordBatch>::new()));
         let (call, queue, index) = (self.clone(), waiting.clone(), partition.index);
         let schema = schema_of(self.args.exprs().iter().map(Expr::data_type));
@@ -94,7 +107,9 @@ impl Call {
             if waiting.lock().is_empty() { Ok(()) } else { Err(self.miscount("fewer")) }
         })
     }
+}
 
+impl Call {
     fn miscount(&self, how: &str) -> Error {
         error!(Python, "RESULT_ROWS_MISMATCH", "`{}` gave {how} values than it was given rows.", self.routine.name())
     }

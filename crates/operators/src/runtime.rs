@@ -8,10 +8,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 
 use datafusion_execution::TaskContext;
+use firesteel_events::{Events, Executor};
 use firesteel_types::{Error, Result, error, internal};
 use futures::FutureExt;
 
 use crate::cores::{Cores, Spawned};
+use crate::meter::Meter;
 use crate::{Budget, Distributor};
 
 /// What is not given is taken from the machine.
@@ -29,6 +31,7 @@ pub struct Runtime {
     budget: Arc<Budget>,
     spill_folder: PathBuf,
     threads: Cores,
+    events: Arc<Events>,
     distributor: OnceLock<Weak<dyn Distributor>>,
     context: OnceLock<Arc<TaskContext>>,
 }
@@ -41,6 +44,7 @@ impl Runtime {
             budget: Arc::new(Budget::new(options.memory.unwrap_or_else(|| machine_memory() / 5 * 3))),
             spill_folder: options.spill_folder.unwrap_or_else(std::env::temp_dir),
             threads: Cores::start(cores)?,
+            events: Arc::default(),
             distributor: OnceLock::new(),
             context: OnceLock::new(),
         }))
@@ -76,8 +80,21 @@ impl Runtime {
         &self.budget
     }
 
+    pub fn events(&self) -> &Arc<Events> {
+        &self.events
+    }
+
+    /// What this process has and holds, under a name.
+    pub fn load(&self, address: &str) -> Executor {
+        let (cores, budget) = (self.cores, &self.budget);
+        let (budget_bytes, working_bytes, cached_bytes) = (budget.limit(), budget.working(), budget.cached());
+        Executor { address: address.into(), cores, running_tasks: 0, budget_bytes, working_bytes, cached_bytes }
+    }
+
     /// Starts work on the compute threads, which are apart from whatever serves clients.
     pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Task<T> {
+        let (meter, mut work) = (Meter::current(), work.boxed());
+        let work = std::future::poll_fn(move |context| Meter::charging(meter.as_ref(), || work.poll_unpin(context)));
         let caught = AssertUnwindSafe(work).catch_unwind();
         Task(self.threads.spawn(caught.map(|outcome| outcome.unwrap_or_else(|panic| Err(panic_error(panic))))))
     }

@@ -140,7 +140,7 @@ pub fn open(request: &Open, settings: &Settings, runtime: &Runtime) -> Result<Ar
     let files = search.files(&roots)?;
     let largest = files.iter().min_by_key(|file| std::cmp::Reverse(file.length)).filter(|_| !request.is_table);
     let advice = largest.and_then(|file| Some(format!("{} {}", file.location, format.advice(file)?)));
-    advice.iter().for_each(|advice| eprintln!("WARN {advice}"));
+    advice.iter().for_each(|advice| tracing::warn!("{advice}"));
     FileSet { advice, ..search.settle(&roots, files, settings, runtime)? }.open(settings, runtime)
 }
 

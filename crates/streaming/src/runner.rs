@@ -266,6 +266,8 @@ impl Runner {
         stopwatch.lap("commitOffsets");
         let started = stopwatch.started;
         let progress = self.progress(stopwatch, &committed.offsets, &measures, output_rows);
+        let record = serde_json::from_str(&progress).unwrap_or_default();
+        self.host.runtime().events().emit(firesteel_events::Event::StreamBatch(record));
         self.manager.post(Event::Progress(format!("{{\"progress\":{progress}}}")));
         (self.last, self.reports, self.last_batch) = (committed, measures.reports, Some(started));
         self.batch += 1;

@@ -157,15 +157,16 @@ impl Task {
     /// Feeds the worker while it waits for an answer.
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         let worker = self.lease.worker.as_mut().ok_or_else(|| internal!("A lease has no worker."))?;
-        let frame = loop {
+        let answer = async { loop {
             if self.lease.input_ended {
-                break worker.from.recv().await;
+                break Ok::<_, firesteel_types::Error>(worker.from.recv().await);
             }
             match future::select(std::pin::pin!(worker.from.recv()), &mut self.feeding).await {
-                Either::Left((frame, _)) => break frame,
+                Either::Left((frame, _)) => break Ok(frame),
                 Either::Right((fed, _)) => fed.map(|()| self.lease.input_ended = true)?,
             }
-        };
+        }};
+        let frame = firesteel_operators::awaiting_function(answer).await?;
         self.lease.output_ended = !matches!(frame, Some((Tag::Batch, _)));
         match frame {
             Some((Tag::Batch, bytes)) => self.routine.decode(&bytes).map(Some),

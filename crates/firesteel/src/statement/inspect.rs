@@ -7,6 +7,7 @@ use firesteel_types::{DataType, Field, Result, Value, bail, error, quote_if_need
 use itertools::Itertools;
 
 use super::describe::COLUMN_STATISTICS;
+use crate::monitor::redacted;
 use crate::schema::{column_definition, comment_clause, entry, sql_string};
 use crate::scope::{Found, Scope};
 use crate::view_schema::{ViewSchema, is_hidden};
@@ -18,15 +19,6 @@ const DESCRIPTION: &[&str] = &["col_name", "data_type", "comment"];
 
 fn row<const N: usize>(cells: [&str; N]) -> Row {
     cells.map(|cell| Some(cell.into())).into()
-}
-
-/// As in Spark, by the words in its name or its value.
-fn redacted<'a>(key: &str, value: &'a str) -> &'a str {
-    let text = format!("{key} {value}").to_lowercase();
-    let is_secret = ["secret", "password", "token", "access.key", "accesskey", "account.key"]
-        .iter()
-        .any(|word| text.contains(word));
-    if is_secret || key.eq_ignore_ascii_case("url") { "*********(redacted)" } else { value }
 }
 
 fn column_row(field: &Field) -> Row {

@@ -28,6 +28,7 @@ impl Session {
         contain_panic(|| match statement {
             Statement::Query(plan) => self.frame(&plan),
             Statement::Explain { extended, statement } => self.explain(*statement, extended),
+            Statement::ExplainAnalyze(query) => self.strings(&["plan"], [vec![Some(self.frame(&query)?.profile()?)]]),
             Statement::Session(command) => self.session_command(command),
             Statement::ChangeRows(change) => self.change_rows(*change),
             Statement::Upkeep { table, task } => self.keep_up(&table, &task),

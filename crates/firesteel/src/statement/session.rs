@@ -62,10 +62,7 @@ impl Session {
         let settings = self.settings();
         let keys = key.map_or_else(|| settings.explicit().keys().cloned().collect(), |key| vec![key]);
         let row = |key: String| {
-            let is_secret =
-                ["secret", "password", "token", "access.key"].iter().any(|word| key.to_lowercase().contains(word));
-            let value =
-                settings.get(&key).map_or("<undefined>", |value| if is_secret { "*********(redacted)" } else { value });
+            let value = settings.get(&key).map_or("<undefined>", |value| crate::monitor::redacted(&key, value));
             vec![Some(key.clone()), Some(value.into())]
         };
         self.strings(&["key", "value"], keys.into_iter().map(row))

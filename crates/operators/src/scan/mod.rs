@@ -25,6 +25,7 @@ use crate::operator::{Input, Operator};
 use crate::physical::{Physical, schema_for};
 
 struct Scan {
+    source: Arc<dyn Source>,
     splits: Arc<dyn Splits>,
     /// The split of each partition.
     kept: Vec<usize>,
@@ -56,6 +57,7 @@ impl Lowering {
             wanted.filter(|(_, column)| demand.needed.contains(&column.id)).unzip();
         let (rows, arrangement) = (splits.rows(), splits.arrangement());
         let scan = Scan {
+            source: source.clone(),
             types: fields.iter().map(|(_, column)| column.data_type.to_arrow()).collect(),
             tests: tests_of(&fields, conditions, demand),
             schema: schema_for(&columns),
@@ -144,6 +146,10 @@ impl Scan {
 impl Operator for Scan {
     fn name(&self) -> &'static str {
         "Scan"
+    }
+
+    fn detail(&self) -> String {
+        self.source.describe()
     }
 
     fn run(self: Arc<Self>, partition: usize, _: &[Input]) -> Batches {

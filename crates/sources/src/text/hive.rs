@@ -170,8 +170,9 @@ impl HiveText {
 
 impl Dialect for HiveText {
     fn holds(&self, data_type: &DataType) -> bool {
-        let is_foreign =
-            |part: &DataType| matches!(part, DataType::Variant | DataType::Null | DataType::CalendarInterval);
+        let is_foreign = |part: &DataType| {
+            matches!(part, DataType::Variant | DataType::Null | DataType::CalendarInterval | DataType::UserDefined(_))
+        };
         depth_of(data_type) < LEVELS && !data_type.contains(&is_foreign)
     }
 

@@ -23,6 +23,7 @@ pub enum Statement {
         extended: bool,
         statement: Box<Statement>,
     },
+    ExplainAnalyze(Arc<Plan>),
     Session(SessionCommand),
     Inspect(Inspection),
     CreateDatabase {
@@ -350,6 +351,9 @@ impl Parser<'_> {
 
     fn explain(&mut self) -> Result<Statement> {
         self.expect("EXPLAIN")?;
+        if !self.is_any_at(1, &["TABLE", "TABLES"]) && self.eat("ANALYZE") {
+            return self.query().map(Statement::ExplainAnalyze);
+        }
         let modes = [("EXTENDED", true), ("COST", true), ("FORMATTED", false), ("CODEGEN", false)];
         let extended = self.choose(&modes).unwrap_or(false);
         Ok(Statement::Explain { extended, statement: Box::new(self.nested(Self::statement)?) })
