@@ -88,7 +88,7 @@ def points(folder: str, rows: int) -> None:
         ),
         (
             "Random forest",
-            RandomForestClassifier(numTrees=30, maxDepth=8),
+            RandomForestClassifier(numTrees=30, maxDepth=8, pruneTree=False),
             ensemble.RandomForestClassifier(30, max_depth=8, n_jobs=CORES),
         ),
         ("Boosted trees", GBTClassifier(maxIter=20), ensemble.HistGradientBoostingClassifier(**boosting)),

@@ -15,13 +15,13 @@ from pathlib import Path
 # For each suite, the least percentage after each word of its last line.
 FLOORS = {
     ("sql.py",): {"answers": 99.0, "refusals": 94.0},
-    ("sql.py", "--cases", "{folder}/files"): {"answers": 97.0},
+    ("sql.py", "--cases", "{folder}/files"): {"answers": 99.0},
     ("doctests.py", "dataframe"): {"all": 97.0},
     ("doctests.py", "functions"): {"all": 98.0},
     ("doctests.py", "udf"): {"all": 100.0},
-    ("doctests.py", "core", "accumulators"): {"all": 97.0},
+    ("doctests.py", "rdd"): {"all": 99.0},
     ("doctests.py", "streaming"): {"all": 95.0},
-    ("doctests.py", "io"): {"all": 92.0},
+    ("doctests.py", "io"): {"all": 96.0},
 }
 
 

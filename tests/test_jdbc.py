@@ -131,7 +131,7 @@ def test_a_write_that_fails_changes_nothing(spark, database, name, saving, trunc
         write(failing, database, name, saving, truncate=truncate)
     assert database.sql(f"SELECT count(*) FROM {name}") == [("3",)]
     tables = {table for (table,) in database.sql("SELECT table_name FROM information_schema.tables")}
-    assert {table for table in tables if table.startswith("firesteel")} <= {"firesteel_batches"}
+    assert {table for table in tables if table.startswith("firesteel")} <= {"firesteel_batches_v1"}
 
 
 def test_upsert_and_versions(spark, database, name):

@@ -13,10 +13,11 @@ from pyspark.ml import feature as f
 from pyspark.ml import regression as r
 from pyspark.ml.clustering import LDA, GaussianMixture, KMeans
 from pyspark.ml.evaluation import BinaryClassificationEvaluator, RegressionEvaluator
-from pyspark.ml.functions import array_to_vector
+from pyspark.ml.functions import array_to_vector, predict_batch_udf
 from pyspark.ml.linalg import Vectors
 from pyspark.ml.recommendation import ALS
 from pyspark.sql import functions as F
+from pyspark.sql.types import DoubleType
 from pyspark.testing.objects import PythonOnlyPoint, PythonOnlyUDT
 
 
@@ -84,6 +85,33 @@ def test_words_of_one_topic_are_synonyms(spark):
     assert {word for word, _ in model.findSynonymsArray("a0", 4)} == {"a1", "a2", "a3", "a4"}
 
 
+def test_topics_keep_to_their_own_terms(spark):
+    counts = F.expr("transform(sequence(0, 8), term -> if(term % 3 = id % 3, 1 + pmod(hash(id, term), 5), 0))")
+    documents = spark.range(900).select(array_to_vector(counts).alias("features"))
+    model = LDA(k=3, maxIter=60, learningOffset=4.0, subsamplingRate=0.3, seed=1).fit(documents)
+    assert sorted(sorted(row.termIndices) for row in model.describeTopics(3).collect()) == [
+        [0, 3, 6],
+        [1, 4, 7],
+        [2, 5, 8],
+    ]
+    assert max(model.transform(documents).first().topicDistribution) > 0.9
+    assert math.log(3) < model.logPerplexity(documents) < math.log(4)
+
+
+def test_calls_that_only_classic_spark_takes(spark):
+    ratings = spark.createDataFrame([(0, 0, 1.0), (0, 1, 2.0)], ["user", "item", "rating"])
+    als = ALS(rank=2, maxIter=1)
+    als.clear(als.rank)
+    model = als.fit(ratings)
+    assert (model.rank, len(model.recommendForAllUsers(numItems=1).first().recommendations)) == (10, 1)
+    assert f.HashingTF(numFeatures=10).indexOf("b") == 5
+
+
+def test_a_batch_function_of_several_columns(spark):
+    difference = predict_batch_udf(lambda: lambda a, b: a - b, return_type=DoubleType(), batch_size=2)
+    assert [row[0] for row in spark.range(3).select(difference(F.lit(5.0), "id")).collect()] == [5, 4, 3]
+
+
 ONE, TWO = Vectors.dense(1), Vectors.dense(1, 2)
 
 
@@ -117,7 +145,7 @@ def test_bad_features_are_refused(spark, make, row, message):
         (lambda: c.LogisticRegression(family="trinomial"), 0.0, "is one of auto, binomial, multinomial"),
         (lambda: c.LogisticRegression(featuresCol="label"), 0.0, "must be a vector, but is double"),
         (lambda: ALS(userCol="label", itemCol="label", ratingCol="label"), 0.5, "no whole number"),
-        (LDA, 0.0, "does not support `clustering.LDA`"),
+        (lambda: LDA(optimizer="em"), 0.0, "does not support the optimizer `em`"),
     ],
 )
 def test_bad_labels_and_parameters_are_refused(spark, make, label, message):
@@ -132,6 +160,7 @@ def test_a_model_takes_only_its_own_size_and_folder(spark, tmp_path):
     for attempt, message in [
         (lambda: model.predict(TWO), "differ in size"),
         (lambda: model.transform(model.transform(data)).columns, "`prediction` already exists"),
+        (lambda: model.save(""), "cannot be empty"),
         (lambda: model.save(path), "PATH_ALREADY_EXISTS"),
         (lambda: r.GBTRegressionModel.load(path), "it is a .*LinearRegressionModel"),
     ]:
@@ -172,6 +201,16 @@ def test_user_defined_types_in_files_and_functions(spark, tmp_path):
         (None, None, Vectors.dense(7)),
     ]
     assert sorted(map(tuple, rows), key=lambda row: row[0] is None) == expected
+
+
+def test_vectors_are_named_and_written_or_refused(spark, tmp_path):
+    data = spark.createDataFrame([(TWO,)], ["v"])
+    assert "v: vector (" in data.schema.treeString()
+    data.write.xml(str(tmp_path / "xml"), rowTag="r")
+    assert spark.read.xml(str(tmp_path / "xml"), rowTag="r").select("v.values").first()[0] == [1, 2]
+    with pytest.raises(PySparkException, match="user-defined types in Delta"):
+        data.write.format("delta").save(str(tmp_path / "delta"))
+    assert not list(tmp_path.glob("delta/_delta_log/*.json"))
 
 
 EVERYTHING_ON_EXECUTORS = ("--conf", "spark.firesteel.cluster.driverRows=0")

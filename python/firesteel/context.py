@@ -142,7 +142,10 @@ class SparkContext(Sources):
 
     def session_settings(self) -> dict[str, str]:
         """What a new session needs, beyond the settings that the engine started with."""
-        known = {FILES_SETTING: str(self.engine.engines_files), PATH_SETTING: os.pathsep.join(map(os.path.abspath, sys.path))}
+        known = {
+            FILES_SETTING: str(self.engine.engines_files),
+            PATH_SETTING: os.pathsep.join(map(os.path.abspath, sys.path)),
+        }
         folder = self.getCheckpointDir()
         return known | ({_CHECKPOINT_SETTING: folder} if folder else {})
 

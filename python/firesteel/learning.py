@@ -10,13 +10,31 @@ from typing import Any
 
 from firesteel.import_hook import after_import
 
+# The methods that give a DataFrame, and take arguments.
+_RELATIONS = {
+    "clustering": {"LDAModel": "describeTopics"},
+    "feature": {"_LSHModel": "approxNearestNeighbors approxSimilarityJoin", "Word2VecModel": "findSynonyms"},
+    "recommendation": {
+        "ALSModel": "recommendForAllUsers recommendForAllItems recommendForUserSubset recommendForItemSubset"
+    },
+    "regression": {"GeneralizedLinearRegressionSummary": "residuals"},
+}
+
 
 def adapt_learning() -> None:
-    after_import("pyspark.ml.util", _keep_keyword_arguments)
-    after_import("pyspark.ml.wrapper", _let_params_be_cleared)
-    after_import("pyspark.ml.feature", _give_index_of_term)
-    after_import("pyspark.ml.connect.readwrite", _give_writers_a_format)
-    after_import("pyspark.ml.connect.serialize", _give_matrices_as_classic_does)
+    changes: dict[str, Callable[[], None]] = {
+        **{module: functools.partial(_keep_keyword_arguments, module) for module in _RELATIONS},
+        "wrapper": _let_params_be_cleared,
+        "linalg": _name_types_as_classic_does,
+        "feature": _adapt_features,
+        "connect.readwrite": _give_writers_a_format,
+        "connect.serialize": _give_matrices_as_classic_does,
+    }
+    for module, change in changes.items():
+        if f"pyspark.ml.{module}" in sys.modules:
+            change()
+        else:
+            after_import(f"pyspark.ml.{module}", change)
 
 
 def _let_params_be_cleared() -> None:
@@ -24,13 +42,21 @@ def _let_params_be_cleared() -> None:
     sys.modules["pyspark.ml.wrapper"].JavaParams.clear = sys.modules["pyspark.ml.param"].Params.clear
 
 
-def _give_index_of_term() -> None:
+def _name_types_as_classic_does() -> None:
+    """`printSchema` runs in the client, and would say `vectorudt`."""
+    linalg = sys.modules["pyspark.ml.linalg"]
+    linalg.VectorUDT.typeName = classmethod(lambda _: "vector")
+    linalg.MatrixUDT.typeName = classmethod(lambda _: "matrix")
+
+
+def _adapt_features() -> None:
     def index_of(self: Any, term: Any) -> int:
         terms = sys.modules["pyspark.sql"].SparkSession.active().createDataFrame([([term],)], ["terms"])
         hashed = self.transform(terms, {self.inputCol: "terms", self.outputCol: "counts"})
         return int(hashed.first().counts.indices[0])
 
     sys.modules["pyspark.ml.feature"].HashingTF.indexOf = index_of
+    _keep_keyword_arguments("feature")
 
 
 def _give_writers_a_format() -> None:
@@ -56,22 +82,19 @@ def _give_matrices_as_classic_does() -> None:
     serialize["deserialize_param"] = read_param
 
 
-def _keep_keyword_arguments() -> None:
+def _keep_keyword_arguments(module: str) -> None:
     """The client sends only the positional arguments of a method that gives a DataFrame."""
-    util = vars(sys.modules["pyspark.ml.util"])
-    remote = util.get("try_remote_attribute_relation")
-    if remote is None:  # before PySpark 4.0
-        return
 
     def by_position(method: Callable[..., Any]) -> Callable[..., Any]:
-        send = remote(method)
-
         @functools.wraps(method)
         def call(*args: Any, **kwargs: Any) -> Any:
             bound = inspect.signature(method).bind(*args, **kwargs)
             bound.apply_defaults()
-            return send(*bound.args, **bound.kwargs)
+            return method(*bound.args)
 
         return call
 
-    util["try_remote_attribute_relation"] = by_position
+    for name, methods in _RELATIONS[module].items():
+        owner = getattr(sys.modules[f"pyspark.ml.{module}"], name)
+        for method in methods.split():
+            setattr(owner, method, by_position(getattr(owner, method)))

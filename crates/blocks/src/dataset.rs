@@ -63,13 +63,27 @@ pub fn lost_checkpoint() -> Error {
 impl BlockStore {
     /// Caches an optimized plan, whose columns are `fields`. Nothing is computed yet.
     pub fn persist(self: &Arc<Self>, plan: Logical, fields: Vec<Field>, level: StorageLevel) -> Arc<Dataset> {
-        Dataset::new(Lineage { plan: Some(plan).into(), is_checkpoint: false, fields, level, store: self.clone(), reads: Reads::default() })
+        Dataset::new(Lineage {
+            plan: Some(plan).into(),
+            is_checkpoint: false,
+            fields,
+            level,
+            store: self.clone(),
+            reads: Reads::default(),
+        })
     }
 
     /// Like [`BlockStore::persist`], but the plan is forgotten once it has run, and so no block is ever dropped.
     pub fn checkpoint(self: &Arc<Self>, plan: Logical, fields: Vec<Field>, level: StorageLevel) -> Arc<Dataset> {
         let level = StorageLevel { use_disk: true, ..level };
-        Dataset::new(Lineage { plan: Some(plan).into(), is_checkpoint: true, fields, level, store: self.clone(), reads: Reads::default() })
+        Dataset::new(Lineage {
+            plan: Some(plan).into(),
+            is_checkpoint: true,
+            fields,
+            level,
+            store: self.clone(),
+            reads: Reads::default(),
+        })
     }
 }
 
@@ -145,7 +159,12 @@ impl Dataset {
         };
         let placed = self.elsewhere.lock().get().cloned().flatten();
         let name = self.fields().iter().map(|field| &field.name).join(", ");
-        Record { id: self.identity, name, level: self.level().to_string(), ..placed.map_or_else(here, |it| it.record()) }
+        Record {
+            id: self.identity,
+            name,
+            level: self.level().to_string(),
+            ..placed.map_or_else(here, |it| it.record())
+        }
     }
 
     /// Corrupts one block if it is on disk, for tests of recovery.

@@ -53,7 +53,8 @@ impl FromStr for StorageLevel {
 impl std::fmt::Display for StorageLevel {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let memory = if self.use_off_heap { "Memory (off heap) " } else { "Memory " };
-        let [disk, memory] = [(self.use_disk, "Disk "), (self.use_memory, memory)].map(|(is, word)| if is { word } else { "" });
+        let [disk, memory] =
+            [(self.use_disk, "Disk "), (self.use_memory, memory)].map(|(is, word)| if is { word } else { "" });
         let form = if self.deserialized { "Deserialized" } else { "Serialized" };
         write!(f, "{disk}{memory}{form} {}x Replicated", self.replication)
     }

@@ -9,7 +9,11 @@ use crate::decode::required;
 use crate::service::{Caller, Service};
 
 impl Service {
-    pub(crate) fn call_of_application(self: &std::sync::Arc<Self>, method: &str, caller: &mut dyn Caller) -> Result<()> {
+    pub(crate) fn call_of_application(
+        self: &std::sync::Arc<Self>,
+        method: &str,
+        caller: &mut dyn Caller,
+    ) -> Result<()> {
         match method {
             "Retain" => self.retain(caller),
             "NextBatch" => self.next_batch(caller),
@@ -19,12 +23,15 @@ impl Service {
                 let path = self.file_named(caller)?;
                 let folder = path.parent().unwrap_or(&path);
                 std::fs::create_dir_all(folder)?;
-                let mut draft = tempfile::NamedTempFile::new_in(self.files.as_deref().and_then(Path::parent).unwrap_or(folder))?;
+                let mut draft =
+                    tempfile::NamedTempFile::new_in(self.files.as_deref().and_then(Path::parent).unwrap_or(folder))?;
                 std::iter::from_fn(|| caller.receive()).try_for_each(|part| draft.write_all(&part))?;
                 Ok(draft.persist(path).map(drop).map_err(std::io::Error::from)?)
             }
             // Executors drop their copies of a file that has changed.
-            "TouchFile" => Ok(std::fs::File::open(self.file_named(caller)?)?.set_modified(std::time::SystemTime::now())?),
+            "TouchFile" => {
+                Ok(std::fs::File::open(self.file_named(caller)?)?.set_modified(std::time::SystemTime::now())?)
+            }
             "RemoveFile" => Ok(std::fs::remove_file(self.file_named(caller)?)?),
             _ => self.call(method, caller),
         }

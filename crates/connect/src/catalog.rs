@@ -218,7 +218,8 @@ impl Converter<'_> {
     fn columns(&self, name: &Name) -> Result<Frame> {
         let firesteel::TableInfo { partition_by, bucket_by, .. } = self.session.table_info(name)?;
         let row = |field: Field| {
-            let [is_partition, is_bucket] = [&partition_by, &bucket_by].map(|names| names.iter().any(|name| **name == *field.name));
+            let [is_partition, is_bucket] =
+                [&partition_by, &bucket_by].map(|names| names.iter().any(|name| **name == *field.name));
             let mut row = vec![
                 text(field.name.clone()),
                 optional(firesteel::comment_of(&field)),

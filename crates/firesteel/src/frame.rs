@@ -67,7 +67,8 @@ impl Session {
         let Shared { table_scans, runtime, cache, .. } = self.engine();
         crate::stream::refuse_stream(plan)?;
         self.write_checkpoints(plan)?;
-        contain_panic(|| firesteel_optimizer::optimize(&table_scans.refresh(plan, runtime)?, &self.settings(), cache)).map(firesteel_jdbc::push_down)
+        contain_panic(|| firesteel_optimizer::optimize(&table_scans.refresh(plan, runtime)?, &self.settings(), cache))
+            .map(firesteel_jdbc::push_down)
     }
 
     pub(crate) fn execute(&self, plan: &Logical) -> Result<Running> {

@@ -82,8 +82,7 @@ impl Session {
     /// A new session that starts as a copy of this one.
     pub fn fork(&self) -> Self {
         let state = State { graphs: Default::default(), ..self.state.read().clone() };
-        Self { state: Arc::new(RwLock::new(state)), ..Self::new(self.engine.clone()) }
-            .under(&Job::default())
+        Self { state: Arc::new(RwLock::new(state)), ..Self::new(self.engine.clone()) }.under(&Job::default())
     }
 
     /// A handle to this session whose work, and whose frames' work, belongs to the job.

@@ -5,19 +5,28 @@ use std::sync::Arc;
 use firesteel_blocks::Checkpoint;
 use firesteel_cluster::Unpack;
 use firesteel_kafka::{KafkaHome, KafkaRanges, KafkaWriter};
-use firesteel_streaming::Stateful;
 use firesteel_logical::{Packed, Routine, Source};
 use firesteel_operators::Runtime;
+use firesteel_streaming::Stateful;
 use firesteel_types::{Result, internal};
 use firesteel_workers::PythonRoutine;
 
-const SOURCES: &[(&str, Unpack<dyn Source>)] =
-    &[(KafkaRanges::KIND, KafkaRanges::unpack), (firesteel_jdbc::DATABASE_ROWS, firesteel_jdbc::unpack_source), (firesteel_sources::FILES, firesteel_sources::unpack_files), (Checkpoint::KIND, Checkpoint::unpack)];
+const SOURCES: &[(&str, Unpack<dyn Source>)] = &[
+    (KafkaRanges::KIND, KafkaRanges::unpack),
+    (firesteel_jdbc::DATABASE_ROWS, firesteel_jdbc::unpack_source),
+    (firesteel_sources::FILES, firesteel_sources::unpack_files),
+    (Checkpoint::KIND, Checkpoint::unpack),
+];
 
-const ROUTINES: &[(&str, Unpack<dyn Routine>)] = &[(firesteel_graph::KIND, firesteel_graph::unpack), (crate::ml::KIND, crate::ml::unpack),(KafkaHome::KIND, KafkaHome::unpack),
-    (KafkaWriter::KIND, KafkaWriter::unpack), (Stateful::KIND, |packed, runtime| Stateful::unpack(packed, runtime, routine)), 
+const ROUTINES: &[(&str, Unpack<dyn Routine>)] = &[
+    (firesteel_graph::KIND, firesteel_graph::unpack),
+    (crate::ml::KIND, crate::ml::unpack),
+    (KafkaHome::KIND, KafkaHome::unpack),
+    (KafkaWriter::KIND, KafkaWriter::unpack),
+    (Stateful::KIND, |packed, runtime| Stateful::unpack(packed, runtime, routine)),
     (PythonRoutine::KIND, PythonRoutine::unpack),
-    (firesteel_jdbc::ENCODE_ROWS, firesteel_jdbc::unpack_encode), (firesteel_sources::WRITE_FILES, firesteel_sources::unpack_write),
+    (firesteel_jdbc::ENCODE_ROWS, firesteel_jdbc::unpack_encode),
+    (firesteel_sources::WRITE_FILES, firesteel_sources::unpack_write),
     (Checkpoint::WRITER_KIND, Checkpoint::unpack_writer),
 ];
 

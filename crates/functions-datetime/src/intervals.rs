@@ -142,9 +142,11 @@ fn scale(mut call: Call, divide: bool) -> Result<Expr> {
             let kernel = kernel!(|span: IntervalMonthDayNano, number: f64| {
                 let apply = |part: f64| if divide { part / number } else { part * number };
                 let (months, days) = (apply(span.months.into()), apply(span.days.into()));
-                let micros = (apply(span.nanoseconds as f64) + (days - f64::from(days as i32)) * MICROS_PER_DAY as f64).round();
+                let micros =
+                    (apply(span.nanoseconds as f64) + (days - f64::from(days as i32)) * MICROS_PER_DAY as f64).round();
                 let saturated = || Ok(IntervalMonthDayNano::new(months as i32, days as i32, micros as i64));
-                let result = if ansi { calendar_interval(months as i128, days as i128, micros as i128) } else { saturated() };
+                let result =
+                    if ansi { calendar_interval(months as i128, days as i128, micros as i128) } else { saturated() };
                 null_unless(ansi, if divide && number == 0.0 { Err(by_zero()) } else { result })?
             });
             call.strict(DataType::CalendarInterval, kernel).with_nullable(true)

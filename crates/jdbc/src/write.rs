@@ -22,8 +22,8 @@ use crate::dialect::Dialect;
 use crate::encode::EncodeRows;
 use crate::server::Server;
 
-/// Holds the last version that each application wrote.
-const VERSIONS: &str = "firesteel_batches";
+/// Holds the last version that each application wrote. Its name ends with the version of its own layout.
+const VERSIONS: &str = "firesteel_batches_v1";
 
 /// What becomes of a table that is there.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,21 +1,24 @@
-//! K-means, bisecting k-means and Gaussian mixtures.
+//! K-means, bisecting k-means, Gaussian mixtures and topics.
 //!
-//! Where they start is random, and is not where Spark would start from the same seed.
+//! But for bisecting k-means, where they start is not where Spark would start from the same seed.
 
 mod bisecting;
 mod centres;
 mod means;
 mod mixture;
 mod seeding;
+mod topics;
 
 use firesteel_ml::prelude::*;
 
 pub const FAMILY: Family = Family {
-    operators: &[bisecting::OPERATORS, means::OPERATORS, mixture::OPERATORS],
+    operators: &[bisecting::OPERATORS, means::OPERATORS, mixture::OPERATORS, topics::OPERATORS],
     kinds: &[
         Kind::pass::<centres::Assigning>(),
         Kind::pass::<seeding::Drawing>(),
         Kind::pass::<mixture::Expecting>(),
+        Kind::pass::<topics::Reading>(),
+        Kind::transform::<topics::Inference>(),
         Kind::transform::<centres::Finder>(),
         Kind::transform::<mixture::Chances>(),
     ],

@@ -6,6 +6,8 @@ use firesteel_ml::prelude::*;
 
 use crate::centres::{Assigning, Centres, Finder};
 
+/// In the candidates, which one task must be able to give.
+const MOST_NUMBERS: usize = 1 << 27;
 const LOCAL_ROUNDS: usize = 30;
 /// The candidates are clustered several times, as far as this many multiplications for each round allow.
 const LOCAL_WORK: usize = 1 << 22;
@@ -92,6 +94,11 @@ pub(crate) fn first_centres(
     is_cosine: bool,
     seed: i64,
 ) -> Result<Centres> {
+    if k.saturating_mul(2 * steps).max(k).saturating_mul(examples.size()) > MOST_NUMBERS {
+        return Err(bad_input!(
+            "The candidates for {k} centres take over 1 GB. Use fewer features, or fewer `initSteps`."
+        ));
+    }
     let (data, mut candidates) = (examples.data.in_few_partitions()?, Vec::<Vector>::new());
     for step in 0..=steps {
         let count = if steps == 0 {

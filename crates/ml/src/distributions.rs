@@ -6,6 +6,26 @@ pub use libm::lgamma as ln_gamma;
 
 const MOST_TERMS: usize = 100_000;
 
+/// The derivative of [`ln_gamma`], by its recurrence and then its asymptotic series.
+pub fn digamma(mut x: f64) -> f64 {
+    let mut taken = 0.0;
+    while (0.0..8.0).contains(&x) {
+        (taken, x) = (taken + 1.0 / x, x + 1.0);
+    }
+    let small = 1.0 / (x * x);
+    x.ln() - 0.5 / x - small * (1.0 / 12.0 - small * (1.0 / 120.0 - small * (1.0 / 252.0 - small / 240.0))) - taken
+}
+
+/// The derivative of [`digamma`].
+pub fn trigamma(mut x: f64) -> f64 {
+    let mut added = 0.0;
+    while (0.0..8.0).contains(&x) {
+        (added, x) = (added + 1.0 / (x * x), x + 1.0);
+    }
+    let small = 1.0 / (x * x);
+    added + small / 2.0 + (1.0 + small * (1.0 / 6.0 - small * (1.0 / 30.0 - small / 42.0))) / x
+}
+
 pub fn normal_density(x: f64) -> f64 {
     (-0.5 * x * x).exp() / (2.0 * PI).sqrt()
 }

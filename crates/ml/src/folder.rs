@@ -100,7 +100,8 @@ impl Folder {
     }
 
     pub fn write_records<T: Typed>(&self, name: &str, records: &[T]) -> Result<()> {
-        self.write_table(name, &Data::of_records(&self.host, records)?)
+        let in_one_file = |input| PlanKind::Repartition { input, partitions: 1, shuffle: false };
+        self.write_table(name, &Data::of_records(&self.host, records)?.then(in_one_file)?)
     }
 
     pub fn write_record<T: Typed>(&self, record: &T) -> Result<()> {
@@ -205,11 +206,11 @@ impl Folder {
     }
 }
 
-/// With its parent. An empty path would mean the working folder, which overwriting would remove.
+/// With its parent.
 pub(crate) fn place_for_model(host: &Arc<dyn Host>, path: &str) -> Result<(Location, Location)> {
     let place = Location::parse(path, &host.settings())?;
-    let parent = place.parent().filter(|_| !path.is_empty());
-    Ok((place, parent.ok_or_else(|| crate::bad_parameter!("A model cannot be saved at a root or an empty path."))?))
+    let parent = place.parent();
+    Ok((place, parent.ok_or_else(|| crate::bad_parameter!("A model cannot be saved at the root of a file system."))?))
 }
 
 fn head(class: &str, uid: &str, set: &Values, defaults: &Values) -> Map<String, Json> {

@@ -117,10 +117,6 @@ impl Library {
 
     pub fn transform(&self, target: &Target, set: Values, data: &Data) -> Result<Data> {
         let (operator, params, model) = self.resolve(target, set)?;
-        // As in classic Spark, a model's methods see the parameters that it last transformed with.
-        if let Target::Model(id) = target {
-            self.entries.lock().entry(id.clone()).and_modify(|entry| entry.params.set.extend(params.set.clone()));
-        }
         match (model, &operator.role) {
             (Some(model), _) => model.transform(data, &params),
             (None, Role::Transformer(transform)) => transform(data, &params),

@@ -33,7 +33,11 @@ const RANGES: [Range; 7] = [
         "1 or more",
     ),
     ("maxBins numBuckets numBucketsArray maxCategories", |it| it >= 2.0, "2 or more"),
-    ("bucketLength minDivisibleClusterSize beta stepSize initStd", |it| it > 0.0, "above 0"),
+    (
+        "bucketLength minDivisibleClusterSize beta stepSize initStd learningOffset learningDecay",
+        |it| it > 0.0,
+        "above 0",
+    ),
     (
         "elasticNetParam relativeError minSupport minConfidence percentile fpr fdr fwe lower upper",
         |it| (0.0..=1.0).contains(&it),

@@ -18,7 +18,8 @@ type Pairs = BTreeMap<String, String>;
 static SITE: LazyLock<Result<Pairs>> = LazyLock::new(|| {
     let variable = |name: &str| std::env::var_os(name).map(PathBuf::from);
     let spark = variable("SPARK_CONF_DIR").or_else(|| Some(variable("SPARK_HOME")?.join("conf")));
-    let folders = ["HADOOP_CONF_DIR", "YARN_CONF_DIR", "HIVE_CONF_DIR"].map(variable).into_iter().chain([spark]).flatten();
+    let folders =
+        ["HADOOP_CONF_DIR", "YARN_CONF_DIR", "HIVE_CONF_DIR"].map(variable).into_iter().chain([spark]).flatten();
     let files = folders.flat_map(|folder| SITE_FILES.map(|name| folder.join(name))).filter(|file| file.is_file());
     Ok(files.map(|file| site_file(&file)).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 });

@@ -141,7 +141,9 @@ pub fn bytes_of(size: &str, bare: &str) -> Result<u64> {
     let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit.strip_suffix('b').unwrap_or(unit));
     match power.zip(number.parse::<u64>().ok()).and_then(|(power, number)| number.checked_mul(1 << (10 * power))) {
         Some(bytes) => Ok(bytes),
-        None => bail!(IllegalArgument, "INVALID_CONF_VALUE.TYPE_MISMATCH", "`{size}` is not a size such as 512m or 4g."),
+        None => {
+            bail!(IllegalArgument, "INVALID_CONF_VALUE.TYPE_MISMATCH", "`{size}` is not a size such as 512m or 4g.")
+        }
     }
 }
 
@@ -243,7 +245,8 @@ impl Settings {
 
     /// Whether queries run on executors.
     pub fn is_cluster(&self) -> bool {
-        self.get("spark.master").is_some_and(|master| !master.starts_with("local") || master.starts_with("local-cluster"))
+        self.get("spark.master")
+            .is_some_and(|master| !master.starts_with("local") || master.starts_with("local-cluster"))
     }
 
     /// Whether `NULL IN` a subquery with no rows is null, and not false.

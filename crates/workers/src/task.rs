@@ -157,15 +157,17 @@ impl Task {
     /// Feeds the worker while it waits for an answer.
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         let worker = self.lease.worker.as_mut().ok_or_else(|| internal!("A lease has no worker."))?;
-        let answer = async { loop {
-            if self.lease.input_ended {
-                break Ok::<_, firesteel_types::Error>(worker.from.recv().await);
+        let answer = async {
+            loop {
+                if self.lease.input_ended {
+                    break Ok::<_, firesteel_types::Error>(worker.from.recv().await);
+                }
+                match future::select(std::pin::pin!(worker.from.recv()), &mut self.feeding).await {
+                    Either::Left((frame, _)) => break Ok(frame),
+                    Either::Right((fed, _)) => fed.map(|()| self.lease.input_ended = true)?,
+                }
             }
-            match future::select(std::pin::pin!(worker.from.recv()), &mut self.feeding).await {
-                Either::Left((frame, _)) => break Ok(frame),
-                Either::Right((fed, _)) => fed.map(|()| self.lease.input_ended = true)?,
-            }
-        }};
+        };
         let frame = firesteel_operators::awaiting_function(answer).await?;
         self.lease.output_ended = !matches!(frame, Some((Tag::Batch, _)));
         match frame {

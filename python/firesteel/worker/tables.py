@@ -32,7 +32,7 @@ def groups_of(lists: pa.ListArray) -> Iterator[list[pa.Array]]:
 
 
 class Arrow:
-    def column(self, array: pa.Array, data_type: spark.DataType) -> Any:
+    def column(self, array: pa.Array, data_type: spark.DataType, name: str) -> Any:
         return array
 
     def table(self, columns: Sequence[pa.Array], schema: spark.StructType) -> Any:
@@ -75,10 +75,12 @@ class Pandas(Arrow):
             return series
         return _create_converter_to_pandas(data_type, True, timezone=self._zone, struct_in_pandas="dict")(series)
 
-    def column(self, array: pa.Array, data_type: spark.DataType) -> Any:
+    def column(self, array: pa.Array, data_type: spark.DataType, name: str) -> Any:
         if isinstance(data_type, spark.StructType):
             return self.table(array.flatten(), data_type)
-        return self.series(array, data_type)
+        series = self.series(array, data_type)
+        series.name = name
+        return series
 
     def table(self, columns: Sequence[pa.Array], schema: spark.StructType) -> Any:
         series = (self.series(column, field.dataType) for column, field in zip(columns, schema, strict=True))

@@ -43,7 +43,8 @@ class Task:
         return [to_python(column, field.dataType) for column, field in zip(batch.columns, self.input, strict=True)]
 
     def columns(self, arrays: Sequence[pa.Array], schema: spark.StructType) -> list[Any]:
-        return [self.view.column(array, field.dataType) for array, field in zip(arrays, schema, strict=True)]
+        pairs = enumerate(zip(arrays, schema, strict=True))
+        return [self.view.column(array, field.dataType, f"_{place}") for place, (array, field) in pairs]
 
 
 def batch_of(*columns: pa.Array) -> pa.RecordBatch:

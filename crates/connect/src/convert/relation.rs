@@ -109,9 +109,12 @@ impl Converter<'_> {
                         .rows(vec![Field::new("count", DataType::Long, false)], &[vec![Value::Int(count as i64)]])?,
                 )
             }
-            RelType::Extension(it) if it.type_url == super::matrix::TYPE_URL => analyzed(&self.matrix_call(it.value.into())?),
+            RelType::Extension(it) if it.type_url == super::matrix::TYPE_URL => {
+                analyzed(&self.matrix_call(it.value.into())?)
+            }
             RelType::Extension(it) if it.type_url == FILE_SYSTEM => {
-                let (path, call): (String, _) = serde_json::from_slice(&it.value).map_err(|cause| unsupported!("this call of a file system: {cause}"))?;
+                let (path, call): (String, _) = serde_json::from_slice(&it.value)
+                    .map_err(|cause| unsupported!("this call of a file system: {cause}"))?;
                 analyzed(&self.session.call_file_system(&path, call)?)
             }
             RelType::Catalog(it) => analyzed(&self.catalog(it)?),
@@ -258,7 +261,10 @@ impl Converter<'_> {
                     format: files.format,
                     paths: files.paths,
                     schema,
-                    options: options(files.options).into_iter().chain(files.predicates.into_iter().map(|it| (firesteel_jdbc::PREDICATE.into(), it))).collect(),
+                    options: options(files.options)
+                        .into_iter()
+                        .chain(files.predicates.into_iter().map(|it| (firesteel_jdbc::PREDICATE.into(), it)))
+                        .collect(),
                 })
             }
         })

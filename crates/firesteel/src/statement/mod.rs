@@ -52,8 +52,7 @@ impl Session {
             Statement::Insert(insert) => self.insert(insert),
             Statement::Inserts(inserts) => inserts.into_iter().try_for_each(|insert| self.effect(insert)),
             Statement::InsertDirectory { path, format, options, query } => {
-                let write =
-                    Write { format: Some(format), options, mode: SaveMode::Overwrite, ..Write::default() };
+                let write = Write { format: Some(format), options, mode: SaveMode::Overwrite, ..Write::default() };
                 self.frame(&query)?.save(Some(&path), &write)
             }
             Statement::Cache { name, lazy, level, query } => {
@@ -75,9 +74,8 @@ impl Session {
             }
             Statement::Repair(name) => self.repair(&self.stored(&name)?).and_then(|()| self.refresh(&name)),
             Statement::Refresh(name) => self.refresh(&name),
-            Statement::RefreshPath(path) => {
-                firesteel_storage::Location::parse(&path, &self.settings()).map(|path| self.engine().files_changed(&path))
-            }
+            Statement::RefreshPath(path) => firesteel_storage::Location::parse(&path, &self.settings())
+                .map(|path| self.engine().files_changed(&path)),
             Statement::CreateFunction(function) => self.create_function(*function),
             Statement::DropFunction { name, temporary, if_exists } => self.drop_function(&name, temporary, if_exists),
             answered => self.run(answered).map(drop),

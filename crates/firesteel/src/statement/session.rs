@@ -42,9 +42,7 @@ impl Session {
                 self.declare(&names, data_type, default, replace)?
             }
             SessionCommand::SetVariables(assignments) => self.set_variables(assignments)?,
-            SessionCommand::SetVariablesFrom { names, query } => {
-                self.set_variables_by_query(&names, &query)?
-            }
+            SessionCommand::SetVariablesFrom { names, query } => self.set_variables_by_query(&names, &query)?,
             SessionCommand::DropVariable { name, if_exists } => self.drop_variable(&name, if_exists)?,
         }
         self.nothing()

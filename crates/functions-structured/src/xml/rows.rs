@@ -264,7 +264,7 @@ impl Xml {
         depth: usize,
     ) -> Result<Printer<'a>> {
         let (mut attributes, mut texts, mut children) = (Vec::new(), Vec::new(), Vec::new());
-        match data_type {
+        match data_type.stored() {
             DataType::Map(key, value, _) => return self.map_printer(name, array.as_map(), [key, value], depth),
             DataType::Array(element, _) => {
                 let lists = array.as_list::<i32>();
