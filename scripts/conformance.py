@@ -22,6 +22,7 @@ FLOORS = {
     ("doctests.py", "rdd"): {"all": 99.0},
     ("doctests.py", "streaming"): {"all": 95.0},
     ("doctests.py", "io"): {"all": 96.0},
+    ("doctests.py", "ml"): {"all": 90.0},
 }
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -19,6 +20,9 @@ ROOT = Path(__file__).parents[1]
 # Taken before any test enables Firesteel in this process, which sets variables of its own.
 PLAIN_ENVIRONMENT = {**os.environ, "PYSPARK_PYTHON": sys.executable, "PYTHONPATH": str(ROOT / "python")}
 PLAIN_ENVIRONMENT["FIRESTEEL_BINARY"] = binary()
+
+# A shell's background job ignores SIGINT, and so would every program that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
