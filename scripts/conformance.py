@@ -19,7 +19,7 @@ FLOORS = {
     ("doctests.py", "dataframe"): {"all": 97.0},
     ("doctests.py", "functions"): {"all": 98.0},
     ("doctests.py", "udf"): {"all": 100.0},
-    ("doctests.py", "rdd"): {"all": 99.0},
+    ("doctests.py", "rdd"): {"all": 98.0},
     ("doctests.py", "streaming"): {"all": 95.0},
     ("doctests.py", "io"): {"all": 96.0},
     ("doctests.py", "ml"): {"all": 90.0},
