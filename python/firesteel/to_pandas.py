@@ -5,6 +5,9 @@ Values and types are those that PySpark's own conversion gives.
 
 from __future__ import annotations
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from pyspark.sql import types as spark
@@ -13,13 +16,31 @@ from pyspark.sql.connect.client import core
 _LEAST_ROWS = 100_000
 # pandas warns of a frame that has over a hundred separate blocks when a column is added.
 _MOST_COLUMNS = 50
+# What the offsets of one Arrow dictionary can reach.
+_MOST_TEXT_BYTES = 2**31 - 1
+
+
+def _texts(values: Any) -> Any:
+    """Makes an object of each distinct string, as Arrow does, but finds them without holding the interpreter's lock."""
+    import numpy
+    import pandas
+
+    chunks = values.dictionary_encode(null_encoding="encode").chunks
+    distinct = chunks[-1].dictionary.to_numpy(zero_copy_only=False)
+    texts, start = numpy.empty(len(values), object), 0
+    for chunk in chunks:
+        texts[start : start + len(chunk)] = distinct[chunk.indices.to_numpy()]
+        start += len(chunk)
+    return pandas.Series(texts, dtype=object, copy=False)
 
 
 def _column(values: Any, field: spark.StructField, timezone: str) -> Any:
     import pandas
     from pyspark.sql.pandas.types import _create_converter_to_pandas
 
-    series = values.to_pandas(coerce_temporal_nanoseconds=True)
+    is_text = isinstance(field.dataType, spark.StringType) and values.nbytes <= _MOST_TEXT_BYTES
+    is_objects = is_text and values[:1].to_pandas().dtype == object
+    series = _texts(values) if is_objects else values.to_pandas(coerce_temporal_nanoseconds=True)
     if isinstance(series.dtype, pandas.DatetimeTZDtype) and pandas.__version__.startswith("2."):
         is_utc = timezone in ("UTC", "Etc/UTC")
         converted = series.values if is_utc else series.array.tz_convert(timezone).tz_localize(None)
@@ -40,9 +61,9 @@ def install() -> None:
             return stock(arrow_table, schema, **options)  # type: ignore[misc]
         import pandas
 
-        pairs = zip(arrow_table.columns, schema, strict=True)
-        columns = (_column(values, field, options["timezone"]) for values, field in pairs)
-        frame = pandas.DataFrame(dict(enumerate(columns)), copy=False)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            columns = pool.map(partial(_column, timezone=options["timezone"]), arrow_table.columns, schema)
+            frame = pandas.DataFrame(dict(enumerate(columns)), copy=False)
         frame.columns = pandas.Index(schema.names)
         return frame
 
