@@ -213,3 +213,43 @@ def test_tuning_settings_have_sparks_defaults_and_the_jvm_is_refused_by_name(spa
     assert spark.conf.get("spark.sql.broadcastTimeout") == "300000ms"
     with pytest.raises(NotImplementedError, match=r"_jsc\.getPersistentRDDs"):
         spark.sparkContext._jsc.getPersistentRDDs()
+
+
+def test_what_scripts_ask_of_the_jvm_s_objects(spark):
+    frame = spark.range(1)
+    frame.createOrReplaceTempView("seen")
+    assert frame._jdf.showString(1, 20, False) == "+---+\n| id|\n+---+\n|  0|\n+---+\n"
+    assert frame._jdf.schema().treeString() == "root\n |-- id: long (nullable = false)\n"
+    assert spark._jsparkSession.catalog().tableExists("seen") and frame.sql_ctx.sparkSession is spark
+    with pytest.raises(NotImplementedError, match=r"_jdf\.logicalPlan"):
+        frame._jdf.logicalPlan()
+
+
+def test_a_pandas_frame_that_arrow_cannot_hold_goes_row_by_row(spark):
+    import pandas
+
+    mixed = pandas.DataFrame({"a": ["x", float("nan"), 3]})
+    assert [row.a for row in spark.createDataFrame(mixed, "a string").collect()] == ["x", "nan", "3"]
+    with pytest.raises(TypeError, match="FIELD_DATA_TYPE_UNACCEPTABLE"):
+        spark.createDataFrame(pandas.DataFrame({"a": [1.5]}), "a int")
+
+
+def test_a_registered_function_is_in_the_catalog(spark):
+    spark.udf.register("plus", lambda x: x + 1)
+    assert spark.catalog.functionExists("plus") and spark.sql("SHOW USER FUNCTIONS LIKE 'plus'").count() == 1
+    spark.sql("DROP TEMPORARY FUNCTION plus")
+    assert not spark.catalog.functionExists("plus")
+
+
+def test_a_frame_cannot_go_to_a_worker(spark):
+    frame = spark.range(1)
+    with pytest.raises(Exception, match="CONTEXT_ONLY_VALID_ON_DRIVER"):
+        spark.sparkContext.range(1).map(lambda _: frame.count()).collect()
+
+
+def test_a_wide_frame_that_grows_column_by_column(spark):
+    def grown(frame, n):
+        return frame.withColumn(f"c{n}", F.col("id" if n % 9 else frame.columns[-1]) + 1)
+
+    row = functools.reduce(grown, range(200), spark.range(5, 6)).first()
+    assert list(row) == [5, 6, *(6 if n % 9 else 7 for n in range(1, 200))]

@@ -27,6 +27,13 @@ def test_a_file_runs_until_its_first_error(shell):
     assert shell.run("firesteel", "sql", "-e", "TABLE t", "--format", "csv") == "s\n;\n"
 
 
+def test_a_script_with_variables_in_a_database(shell):
+    shell.run("firesteel", "sql", "-e", "CREATE DATABASE d")
+    script = "BEGIN DECLARE n = ${hivevar:a}; IF n > ${b} THEN SELECT n, current_database() d; END IF; END; SELECT 1 m"
+    flags = "--hivevar", "a=2", "-d", "b=1", "--database", "d", "--format", "json"
+    assert shell.run("firesteel", "sql", "-e", script, *flags) == '{"n":2,"d":"d"}\n{"m":1}\n'
+
+
 def test_the_example_makes_a_log_and_mines_it(shell):
     assert "Lines read into memory:\n2000000\n" in shell.run("firesteel", "submit", ROOT / "examples/log_mining.py")
 

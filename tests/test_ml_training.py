@@ -107,6 +107,17 @@ def test_calls_that_only_classic_spark_takes(spark):
     assert f.HashingTF(numFeatures=10).indexOf("b") == 5
 
 
+def test_methods_see_the_parameters_of_the_last_transform(spark):
+    from pyspark.ml.fpm import FPGrowth
+
+    baskets = spark.createDataFrame([([1, 2],), ([1],), ([1, 3],)], ["items"])
+    model = FPGrowth(minSupport=0.2, minConfidence=0.9).fit(baskets)
+    lenient = model.copy({model.minConfidence: 0.1})
+    assert (lenient.associationRules.count(), model.setMinConfidence(0.1).associationRules.count()) == (4, 2)
+    model.transform(baskets)
+    assert model.associationRules.count() == 4
+
+
 def test_a_batch_function_of_several_columns(spark):
     difference = predict_batch_udf(lambda: lambda a, b: a - b, return_type=DoubleType(), batch_size=2)
     assert [row[0] for row in spark.range(3).select(difference(F.lit(5.0), "id")).collect()] == [5, 4, 3]

@@ -94,6 +94,7 @@ def test_hadoops_file_system_has_a_stand_in_and_other_classes_are_refused(sc, tm
     files, folder = hadoop.FileSystem.get(sc._jsc.hadoopConfiguration()), hadoop.Path(f"file://{tmp_path}/out")
     sc.parallelize(["a"], 1).saveAsTextFile(f"{tmp_path}/out")
     assert "_SUCCESS" in [status.getPath().getName() for status in files.listStatus(folder)]
+    assert files.getContentSummary(folder).getLength() == 2 and files.listFiles(folder, True).hasNext()
     assert files.delete(folder, True) and not files.exists(folder)
     with pytest.raises(NotImplementedError, match=r"java\.lang\.Runtime"):
         sc._jvm.java.lang.Runtime.getRuntime()

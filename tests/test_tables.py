@@ -103,3 +103,11 @@ def test_hive_text_goes_by_the_tables_properties(spark, tmp_path):
     spark.sql("ALTER TABLE lazy SET TBLPROPERTIES ('skip.header.line.count' = '1')")
     assert spark.table("lazy").collect() == [(1, {"a": 1, "b": None}, ""), (None, {}, None), (2, None, None)]
     spark.sql("DROP TABLE lazy")
+
+
+def test_a_partition_is_described_with_its_own_folder(spark, tmp_path):
+    spark.sql(f"CREATE TABLE described USING parquet PARTITIONED BY (a) LOCATION '{tmp_path}' AS SELECT 1 id, 'x' a")
+    rows = spark.sql("DESCRIBE EXTENDED described PARTITION (a = 'x')").collect()
+    assert [row[1] for row in rows if row[0] == "Location"] == [f"file:{tmp_path}/a=x", f"file:{tmp_path}"]
+    assert "Partition Values: [a=x]" in spark.sql("SHOW TABLE EXTENDED LIKE 'described' PARTITION (a = 'x')").first()[3]
+    spark.sql("DROP TABLE described")

@@ -82,7 +82,7 @@ class SparkContext(Sources):
         self.files_folder = self.engine.files
         SparkFiles._root = str(self.files_folder)
         self.hadoop_settings = SharedConfiguration(self._settings, self.sessions)
-        self._jvm, self._jsc = jvm.Package(), jvm.JavaContext(self.hadoop_settings)
+        self._jvm, self._jsc = jvm.Package(), jvm.java_context(self.hadoop_settings)
         for path in filter(None, self._settings.get("spark.files", "").split(",")):
             self.addFile(path)
         for path in filter(None, self._settings.get("spark.archives", "").split(",")):

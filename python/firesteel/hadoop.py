@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import json
 import posixpath
+from collections import deque
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -166,3 +168,21 @@ class FileSystem:
 
     def globStatus(self, pattern: Path) -> list[SimpleNamespace]:
         return [_status(entry) for entry in self._call(pattern, "glob")]
+
+    def _files_within(self, path: Path, recursive: bool) -> Iterator[SimpleNamespace]:
+        for status in self.listStatus(path):
+            if status.isFile():
+                yield status
+            elif recursive:
+                yield from self._files_within(status.getPath(), True)
+
+    def listFiles(self, path: Path, recursive: bool) -> SimpleNamespace:
+        files = deque(self._files_within(path, recursive))
+        return SimpleNamespace(hasNext=lambda: bool(files), next=files.popleft)
+
+    def getContentSummary(self, path: Path) -> SimpleNamespace:
+        lengths = [status.getLen() for status in self._files_within(path, True)]
+        return SimpleNamespace(getLength=lambda: sum(lengths), getFileCount=lambda: len(lengths))
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"[UNSUPPORTED_FEATURE] Firesteel does not support `{name}` of Hadoop's FileSystem.")

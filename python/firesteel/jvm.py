@@ -1,8 +1,9 @@
-"""Stand-ins for the few JVM classes that scripts commonly reach through `_jvm` and `_jsc`."""
+"""Stand-ins for the few JVM classes that scripts commonly reach through `_jvm`, `_jsc`, `_jdf` and their kin."""
 
 from __future__ import annotations
 
 import logging
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,6 +27,12 @@ class Logger:
         return lambda message, *_: self._logger.log(_LEVELS[name.upper()], "%s", message)
 
 
+def _metrics(kind: str, held: object) -> Any:
+    from firesteel.matrices.gateway import metrics_of
+
+    return metrics_of(kind, held)
+
+
 _LOGGERS = SimpleNamespace(getLogger=Logger, getRootLogger=Logger)
 _CLASSES = {
     "org.apache.hadoop.conf.Configuration": Configuration,
@@ -36,6 +43,10 @@ _CLASSES = {
         f"org.apache.{log4j}.{name}": _LOGGERS
         for log4j in ("log4j", "logging.log4j")
         for name in ("Logger", "LogManager")
+    },
+    **{
+        f"org.apache.spark.mllib.evaluation.{kind}Metrics": partial(_metrics, f"{kind}Metrics")
+        for kind in ("BinaryClassification", "Regression", "Multiclass", "Multilabel")
     },
     **{f"org.apache.{log4j}.Level": SimpleNamespace(**_LEVELS) for log4j in ("log4j", "logging.log4j")},
 }
@@ -56,13 +67,40 @@ class Package:
         return _CLASSES.get(name) or Package(name)
 
 
-class JavaContext:
-    """`_jsc`."""
+class StandIn:
+    """Has the members that it is given, and refuses any other by name."""
 
-    def __init__(self, configuration: Configuration) -> None:
-        self.hadoopConfiguration = lambda: configuration
+    def __init__(self, title: str, **members: Any) -> None:
+        vars(self).update(members, _title=title)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise NotImplementedError(f"[UNSUPPORTED_FEATURE] Firesteel does not support _jsc.{name}, as it has no JVM.")
+        raise NotImplementedError(
+            f"[UNSUPPORTED_FEATURE] Firesteel does not support {self._title}.{name}, as it has no JVM."
+        )
+
+
+def java_context(configuration: Configuration) -> StandIn:
+    return StandIn("_jsc", hadoopConfiguration=lambda: configuration)
+
+
+def java_session(session: Any) -> StandIn:
+    catalog = StandIn(
+        "_jsparkSession.catalog()",
+        tableExists=lambda *name: session.catalog.tableExists(*reversed(name)),
+        databaseExists=session.catalog.databaseExists,
+    )
+    return StandIn("_jsparkSession", catalog=lambda: catalog)
+
+
+def java_frame(frame: Any) -> StandIn:
+    schema = StandIn(
+        "_jdf.schema()", treeString=frame.schema.treeString, json=frame.schema.json, toDDL=frame.schema.toDDL
+    )
+    plans = StandIn(
+        "_jdf.queryExecution()", toString=partial(frame._explain_string, True), simpleString=frame._explain_string
+    )
+    return StandIn(
+        "_jdf", frame=frame, showString=frame._show_string, schema=lambda: schema, queryExecution=lambda: plans
+    )

@@ -24,7 +24,7 @@ _RELATIONS = {
 def adapt_learning() -> None:
     changes: dict[str, Callable[[], None]] = {
         **{module: functools.partial(_keep_keyword_arguments, module) for module in _RELATIONS},
-        "wrapper": _let_params_be_cleared,
+        "wrapper": _adapt_wrappers,
         "linalg": _name_types_as_classic_does,
         "feature": _adapt_features,
         "connect.readwrite": _give_writers_a_format,
@@ -37,9 +37,43 @@ def adapt_learning() -> None:
             after_import(f"pyspark.ml.{module}", change)
 
 
-def _let_params_be_cleared() -> None:
-    """The client's `clear` does nothing at all."""
-    sys.modules["pyspark.ml.wrapper"].JavaParams.clear = sys.modules["pyspark.ml.param"].Params.clear
+def _adapt_wrappers() -> None:
+    wrapper, util = sys.modules["pyspark.ml.wrapper"], sys.modules["pyspark.ml.util"]
+    # The client's `clear` does nothing at all.
+    wrapper.JavaParams.clear = sys.modules["pyspark.ml.param"].Params.clear
+    # Before 4.0 the client has no models.
+    if hasattr(util, "RemoteModelRef"):
+        _show_methods_their_params(wrapper.JavaModel, util)
+
+
+def _show_methods_their_params(model: Any, util: Any) -> None:
+    """In classic Spark, a model's methods see the parameters that it had when it last transformed or was copied."""
+    transform, copy, call = model._transform, model.copy, model._call_java
+
+    def note(self: Any) -> Any:
+        from pyspark.ml.connect.serialize import serialize_ml_params
+
+        client = sys.modules["pyspark.sql"].SparkSession.active().client
+        self._transferred = serialize_ml_params(self, client).SerializeToString(deterministic=True)
+        return self
+
+    def sending_first(method: Callable[..., Any]) -> Callable[..., Any]:
+        """Copies share one model in the engine."""
+
+        def send_and_call(self: Any, *args: Any) -> Any:
+            if isinstance(self, model) and isinstance(self._java_obj, util.RemoteModelRef):
+                wanted, shared = vars(self).get("_transferred", b""), vars(self._java_obj)
+                if shared.get("transferred", b"") != wanted:
+                    call(self, "firesteel.setParams", wanted)
+                    shared["transferred"] = wanted
+            return method(self, *args)
+
+        return send_and_call
+
+    model._transform = lambda self, dataset: transform(note(self), dataset)
+    model.copy = lambda self, extra=None: note(copy(self, extra))
+    model._call_java = sending_first(call)
+    util.invoke_remote_attribute_relation = sending_first(util.invoke_remote_attribute_relation)
 
 
 def _name_types_as_classic_does() -> None:

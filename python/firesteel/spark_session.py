@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import sys
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.connect.session import SparkSession as ConnectSession
 from pyspark.sql.session import SparkSession as ClassicSession
+from pyspark.sql.types import StructType, _make_type_verifier
 
-from firesteel import data_sources, frames, functions, literals, to_pandas
+from firesteel import data_sources, frames, functions, jvm, literals, to_pandas
 from firesteel.client import Client
 from firesteel.rdd import RDD, bridge
 from firesteel.streaming import batch_function
@@ -43,7 +45,21 @@ class SparkSession(ConnectSession, ClassicSession):  # type: ignore[misc]
     def createDataFrame(self, data: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(data, RDD):
             return self._frame_of_rdd(data, *args, **kwargs)
-        return ConnectSession.createDataFrame(self, data, *args, **kwargs)
+        try:
+            return ConnectSession.createDataFrame(self, data, *args, **kwargs)
+        except (ValueError, TypeError):
+            is_pandas = "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+            if not is_pandas or self.conf.get("spark.sql.execution.arrow.pyspark.fallback.enabled") != "true":
+                raise
+            return self._frame_of_records(data, *args, **kwargs)
+
+    def _frame_of_records(self, data: Any, schema: Any = None, *_: Any, **__: Any) -> Any:
+        """Classic PySpark takes a pandas frame row by row if Arrow cannot hold it."""
+        schema = self._parse_ddl(schema) if isinstance(schema, str) else schema or list(map(str, data.columns))
+        records = self._convert_from_pandas(data, schema, str(self.conf.get("spark.sql.session.timeZone")), False)
+        if isinstance(schema, StructType):
+            deque(map(_make_type_verifier(schema), records), 0)
+        return ConnectSession.createDataFrame(self, records, schema)
 
     def _frame_of_rdd(self, data: RDD, schema: Any = None, samplingRatio: Any = None, verifySchema: bool = True) -> Any:
         return DataFrame(data.toDF(schema, samplingRatio)._plan, self)
@@ -59,6 +75,13 @@ class SparkSession(ConnectSession, ClassicSession):  # type: ignore[misc]
     @property
     def _jsc(self) -> Any:
         return self._context._jsc
+
+    @property
+    def _jsparkSession(self) -> Any:
+        return jvm.java_session(self)
+
+    def _inferSchema(self, rdd: Any, samplingRatio: Any = None, names: Any = None) -> Any:
+        return rdd.toDF(names, samplingRatio).schema
 
     @property
     def sparkContext(self) -> SparkContext:
@@ -86,6 +109,10 @@ class SparkSession(ConnectSession, ClassicSession):  # type: ignore[misc]
     def _repr_html_(self) -> str:
         return f"<p><b>SparkSession</b> on Firesteel, as Spark {self.version}</p>"
 
+    def __reduce__(self) -> Any:
+        """Refuses, as its context does. A copy in a worker could reach no engine."""
+        return self._context.__reduce__()
+
     def __del__(self) -> None:
         """A DataFrame can outlive its session's last use, so the engine keeps sessions until it stops."""
 
@@ -107,6 +134,13 @@ def _share_the_active_session_among_threads() -> None:
     ConnectSession.getActiveSession = classmethod(inherited)  # type: ignore[method-assign, assignment]
 
 
+def _give_frames_their_classic_members() -> None:
+    frame: Any = DataFrame
+    frame._jdf = property(jvm.java_frame)
+    frame._sc = property(lambda self: self.sparkSession.sparkContext)
+    frame.sql_ctx = property(lambda self: sys.modules["pyspark.sql"].SQLContext(self._sc, self.sparkSession))
+
+
 frames.install()
 batch_function.install()
 functions.install()
@@ -114,5 +148,6 @@ bridge.install()
 data_sources.install()
 literals.install()
 to_pandas.install()
+_give_frames_their_classic_members()
 _share_the_active_session_among_threads()
 _lift_depth_limits()

@@ -34,7 +34,7 @@ pub(crate) struct SettingFlags {
     queue: Option<String>,
     /// A Spark setting. May be repeated.
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = assignment)]
-    conf: Vec<(String, String)>,
+    pub conf: Vec<(String, String)>,
     /// Read in place of spark-defaults.conf, which is in $SPARK_CONF_DIR or $SPARK_HOME/conf.
     #[arg(long, value_name = "FILE")]
     properties_file: Option<PathBuf>,

@@ -168,6 +168,7 @@ impl Session {
             built_in: false,
         };
         let mut all: Vec<_> = self.state.read().functions.keys().map(|name| defined(name, None)).collect();
+        all.extend(self.state.read().python.functions.keys().map(|name| defined(name, None)));
         all.extend(self.catalog()?.functions(&current)?.keys().map(|name| defined(name, Some(current.clone()))));
         let names = firesteel_functions::all()
             .iter()
@@ -181,7 +182,9 @@ impl Session {
 
     pub fn function_info(&self, name: &Name) -> Result<FunctionInfo> {
         let called = name.join(".").to_lowercase();
-        if let Some(function) = built_in(&called) {
+        if self.state.read().python.functions.contains_key(&called) {
+            return Ok(FunctionInfo { name: called, database: None, description: String::new(), built_in: false });
+        } else if let Some(function) = built_in(&called) {
             return Ok(function);
         }
         let Some(function) = Scope::new(self).function(&called)? else {

@@ -312,10 +312,9 @@ impl Environment for Scope<'_> {
     }
 
     fn variable(&self, name: &[String]) -> Option<Literal> {
-        let key = self.session.key(session_name(name).filter(|_| self.sees_temporary)?);
-        let value = self.session.state.read().variables.get(&key)?.value.clone();
-        self.note_temporary(&key);
-        Some(value)
+        let variable = self.sees_temporary.then(|| self.session.variable(name))??;
+        self.note_temporary(&self.session.key(name.last()?));
+        Some(variable.value)
     }
 
     fn function(&self, name: &str) -> Result<Option<Arc<SqlFunction>>> {

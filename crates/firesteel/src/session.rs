@@ -27,6 +27,8 @@ pub struct Session {
     pub(crate) state: Arc<RwLock<State>>,
     pub(crate) job: Job,
     pub(crate) frames: Option<FrameLookup>,
+    /// Within a script, innermost last.
+    pub(crate) locals: Vec<Arc<Locals>>,
 }
 
 /// Maps are keyed by [`Session::key`].
@@ -62,6 +64,12 @@ pub(crate) struct Variable {
     pub default: Expr,
 }
 
+/// The variables of a script's block, or of the row that a loop is at.
+pub(crate) struct Locals {
+    pub label: Option<String>,
+    pub variables: RwLock<BTreeMap<String, Variable>>,
+}
+
 impl Session {
     pub(crate) fn new(engine: Engine) -> Self {
         let state = State {
@@ -76,7 +84,8 @@ impl Session {
             reports: Reports::default(),
             graphs: Default::default(),
         };
-        Self { engine, state: Arc::new(RwLock::new(state)), job: Job::default(), frames: None }.under(&Job::default())
+        Self { engine, state: Arc::new(RwLock::new(state)), job: Job::default(), frames: None, locals: Vec::new() }
+            .under(&Job::default())
     }
 
     /// A new session that starts as a copy of this one.
@@ -156,7 +165,7 @@ impl Session {
     }
 
     pub(crate) fn frame_of(&self, relation: Relation) -> Frame {
-        Frame::new(Self { frames: None, ..self.clone() }, relation)
+        Frame::new(Self { frames: None, locals: Vec::new(), ..self.clone() }, relation)
     }
 
     pub(crate) fn engine(&self) -> &Shared {

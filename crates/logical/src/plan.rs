@@ -122,7 +122,15 @@ impl Logical {
         if added.is_empty() {
             return self;
         }
-        let outputs = self.columns().iter().map(Named::pass).chain(added).collect();
+        // A long chain of these shares its references to columns, which are most of its size.
+        let pass = |named: &Named| match named.expr.as_column() == Some(named.id) {
+            true => named.clone(),
+            false => Named::pass(&named.column()),
+        };
+        let outputs = match self.node() {
+            Node::Project(outputs) => outputs.iter().map(pass).chain(added).collect(),
+            _ => self.columns().iter().map(Named::pass).chain(added).collect(),
+        };
         self.under(Node::Project(outputs))
     }
 

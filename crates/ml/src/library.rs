@@ -39,6 +39,8 @@ struct Entry {
     operator: &'static Operator,
     model: Arc<dyn Model>,
     params: Params,
+    /// What the client has changed since. Methods see it, and the summary of the training does not.
+    changed: Values,
     /// The data that it was trained on, or that it was asked to evaluate.
     summarized: Option<Arc<Plan>>,
     facts: Arc<[(&'static str, Literal)]>,
@@ -85,7 +87,10 @@ impl Library {
     }
 
     fn register_model(&self, operator: &'static Operator, model: Arc<dyn Model>, params: Params) -> String {
-        self.register("", Entry { operator, model, params, summarized: None, facts: Arc::new([]) })
+        self.register(
+            "",
+            Entry { operator, model, params, changed: Values::new(), summarized: None, facts: Arc::new([]) },
+        )
     }
 
     /// The new model's id.
@@ -97,7 +102,8 @@ impl Library {
         let fit = fit(data, &params)?;
         // A summary holds on to the training data, so only a model that has one does.
         let summarized = (!fit.facts.is_empty()).then(|| data.plan.clone());
-        Ok(self.register("", Entry { operator, model: fit.model, params, summarized, facts: fit.facts.into() }))
+        let (model, changed, facts) = (fit.model, Values::new(), fit.facts.into());
+        Ok(self.register("", Entry { operator, model, params, changed, summarized, facts }))
     }
 
     pub fn evaluate(&self, class: &str, uid: &str, set: Values, data: &Data) -> Result<f64> {
@@ -156,6 +162,10 @@ impl Library {
         self.entries.lock().keys().cloned().collect()
     }
 
+    pub fn change(&self, id: &str, set: Values) {
+        self.entries.lock().entry(id.into()).and_modify(|entry| entry.changed = set);
+    }
+
     /// Calls a method of a model, of its summary, or of the helper.
     pub fn fetch(&self, host: &Arc<dyn Host>, id: &str, methods: &[Method]) -> Result<Reply> {
         let ([path @ .., (name, arguments)], none) = (methods, Params::default()) else {
@@ -165,7 +175,10 @@ impl Library {
         if id == HELPER {
             return self.help(&ask).and_then(|answer| self.reply(answer, Values::new()));
         }
-        let entry = self.entry(id)?;
+        let mut entry = self.entry(id)?;
+        if path.is_empty() {
+            entry.params.set.extend(std::mem::take(&mut entry.changed));
+        }
         let ask = Ask { params: &entry.params, facts: &entry.facts, ..ask };
         let answer = match name.as_str() {
             _ if !path.is_empty() || id.contains('/') => summarize(&entry, &ask)?,

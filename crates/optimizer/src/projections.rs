@@ -9,6 +9,21 @@ use crate::conditions::uses_only;
 /// Keeps a long chain of columns, each made from the last, from becoming one deep expression.
 pub const MAX_INLINED_SIZE: u32 = 100;
 
+/// From this many columns on, each further projection costs the other passes more than merging it early does.
+const WIDE: usize = 64;
+
+/// Merges two wide projections if the upper one computes nothing from what the lower one computes.
+pub fn merge_side_by_side(plan: Logical) -> Logical {
+    let below = plan.inputs().first().map(Logical::node);
+    let (Node::Project(upper), Some(Node::Project(lower))) = (plan.node(), below) else { return plan };
+    if upper.len() < WIDE {
+        return plan;
+    }
+    let passed = lower.iter().filter(|named| named.expr.as_column().is_some()).map(|named| named.id).collect();
+    let is_apart = upper.iter().all(|named| named.expr.as_column().is_some() || uses_only(&named.expr, &passed));
+    if is_apart { merge(plan) } else { plan }
+}
+
 pub fn merge(plan: Logical) -> Logical {
     let Some(input) = plan.inputs().first() else { return plan };
     match (plan.node(), input.node()) {

@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::Caches;
 use crate::conditions::{at_most_one_row, exactly_one_row};
+use crate::projections::merge_side_by_side;
 
 /// The result has exactly the plan's columns.
 pub fn prune(plan: &Logical, caches: &dyn Caches) -> Result<Logical> {
@@ -92,7 +93,7 @@ fn at_least(plan: &Logical, needed: &ColumnSet, caches: &dyn Caches) -> Result<L
             pruned.insert(0, input);
         }
         Ok(match (node, pruned) {
-            (Node::Project(outputs), mut pruned) => pruned.remove(0).project(outputs),
+            (Node::Project(outputs), mut pruned) => merge_side_by_side(pruned.remove(0).project(outputs)),
             // These hold or move whole rows, so they should get no column that only their input needed.
             (
                 node @ (Node::Sort { .. } | Node::Window { .. } | Node::Repartition { .. } | Node::Generate { .. }),

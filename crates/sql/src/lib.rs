@@ -129,11 +129,21 @@ pub fn parse_column_name(text: &str) -> Result<Name> {
     }
 }
 
-/// The statements of a script, which semicolons separate. Comments between them are dropped.
-pub fn split_statements(script: &str) -> Vec<&str> {
-    let tokens = lexer::tokenize(script, true);
-    let statements = tokens.split(|token| token.kind == Kind::End || &script[token.range.clone()] == ";");
-    statements.filter_map(|tokens| Some(&script[tokens.first()?.range.start..tokens.last()?.range.end])).collect()
+/// The statements of a text, which semicolons separate outside `BEGIN .. END`. Comments between them are dropped.
+pub fn split_statements(text: &str) -> Vec<&str> {
+    let tokens = lexer::tokenize(text, true);
+    let word = |at: usize| tokens.get(at).map_or("", |token| &text[token.range.clone()]);
+    let (mut statements, mut start, mut depth) = (Vec::new(), 0, 0);
+    for (at, token) in tokens.iter().enumerate() {
+        if word(start).eq_ignore_ascii_case("BEGIN") {
+            depth += nesting(word(at.wrapping_sub(1)), word(at), word(at + 1));
+        }
+        if token.kind == Kind::End || (word(at) == ";" && depth <= 0) {
+            statements.extend((start < at).then(|| &text[tokens[start].range.start..tokens[at - 1].range.end]));
+            (start, depth) = (at + 1, 0);
+        }
+    }
+    statements
 }
 
 #[cfg(test)]
@@ -171,6 +181,8 @@ mod tests {
     #[test]
     fn scripts_split_only_at_real_semicolons() {
         assert_eq!(split_statements("select ';'; -- a;b\nselect `x;y`;;"), ["select ';'", "select `x;y`"]);
+        let script = "BEGIN IF a THEN SELECT CASE WHEN b THEN 1 END; END IF; CASE WHEN c THEN SELECT 2; END CASE; END";
+        assert_eq!(split_statements(&format!("{script}; select begin; end")), [script, "select begin", "end"]);
     }
 
     #[test]

@@ -17,6 +17,8 @@ class JavaModelWrapper:
         self._sc = SimpleNamespace(_getJavaStorageLevel=lambda level: level)
 
     def call(self, name: str, *args: Any) -> Any:
+        if call := getattr(self._java_model, "call", None):
+            return call(name, *args)
         member = getattr(self._java_model, name)
         return member(*args) if inspect.ismethod(member) else member
 
@@ -27,11 +29,23 @@ def _refuse(what: str, *_args: Any) -> NoReturn:
     )
 
 
+def metrics_of(kind: str, held: Any) -> Any:
+    from firesteel.matrices.metrics import KINDS
+
+    return KINDS[kind](held.frame)
+
+
 def callMLlibFunc(name: str, *args: Any) -> Any:
     from firesteel.matrices.kinds import IndexedRowMatrix, RowMatrix
 
     if name in ("getIndexedRows", "getMatrixEntries", "getMatrixBlocks"):
         return SimpleNamespace(rdd=args[0].records())
+    if name == "newRankingMetrics":
+        return metrics_of("RankingMetrics", *args)
+    if name == "corr":
+        from firesteel.matrices.metrics import correlation
+
+        return correlation(*args)
     if name == "colStats":
         return RowMatrix.of(*args).computeColumnSummaryStatistics()
     if kind := {"createRowMatrix": RowMatrix, "createIndexedRowMatrix": IndexedRowMatrix}.get(name):

@@ -37,7 +37,9 @@ impl Validator for Assistant<'_> {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
         let text = context.input();
         let last = lexemes(text).into_iter().rfind(|(kind, _)| *kind != Lexeme::Comment);
-        let is_whole = last.is_none_or(|(_, range)| &text[range] == ";") || is_farewell(text);
+        // Only a script that is still open keeps its last semicolon.
+        let is_open = split_statements(text).last().is_some_and(|statement| statement.ends_with(';'));
+        let is_whole = (last.is_none_or(|(_, range)| &text[range] == ";") && !is_open) || is_farewell(text);
         Ok(if is_whole { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
     }
 }

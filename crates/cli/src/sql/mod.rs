@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use clap::Args;
 use firesteel_types::Result;
 
-use crate::settings::{SettingFlags, read_text};
+use crate::settings::{SettingFlags, assignment, read_text};
 use answer::{Layout, Question};
 use console::Console;
 
@@ -27,6 +27,12 @@ pub(crate) struct Sql {
     /// A file of statements to run first. May be repeated.
     #[arg(short, long, value_name = "FILE")]
     init: Vec<PathBuf>,
+    /// A value for `${NAME}` in the statements. May be repeated.
+    #[arg(short, long, visible_aliases = ["hivevar", "hiveconf"], value_name = "NAME=VALUE", value_parser = assignment)]
+    define: Vec<(String, String)>,
+    /// The database to start in.
+    #[arg(long)]
+    database: Option<String>,
     #[command(flatten)]
     layout: Layout,
     #[command(flatten)]
@@ -34,14 +40,16 @@ pub(crate) struct Sql {
 }
 
 impl Sql {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
         let script = match (self.execute, self.file) {
             (Some(text), _) => Some(text),
             (_, Some(file)) => Some(read_text(&file)?),
             _ if std::io::stdin().is_terminal() => None,
             _ => Some(std::io::read_to_string(std::io::stdin())?),
         };
-        let first = self.init.iter().map(|file| read_text(file)).collect::<Result<Vec<_>>>()?;
+        let entry = self.database.iter().map(|name| Ok(format!("USE `{}`", name.replace('`', "``"))));
+        let first = entry.chain(self.init.iter().map(|file| read_text(file))).collect::<Result<Vec<_>>>()?;
+        self.settings.conf.append(&mut self.define);
         let console = Console::open(self.settings.settings_without_waiting()?, script.is_none())?;
         let mut statements = first.iter().chain(&script).flat_map(|text| firesteel_sql::split_statements(text));
         let outcome = statements.try_for_each(|statement| print_result(&console, statement, self.layout));

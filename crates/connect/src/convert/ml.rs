@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use firesteel::ml::{Argument, Data, Method, Reply, Target};
 use firesteel_plan::PlanKind;
 use firesteel_types::{DataType, Literal, Result, Value, unsupported};
+use prost::Message;
 
 use super::{Converter, export_literal};
 use crate::decode::required;
@@ -14,6 +15,9 @@ use crate::proto::ml_command::{Command, write};
 use crate::proto::ml_command_result::{MlOperatorInfo, ResultType, ml_operator_info};
 use crate::proto::ml_relation::{MlType, transform};
 use crate::proto::{self, MlOperator, MlParams, ObjectRef};
+
+/// A method of our own, whose one argument is an encoded `MlParams`. The protocol sends those only to transform and save.
+const SET_PARAMS: &str = "firesteel.setParams";
 
 fn value(literal: Literal) -> ResultType {
     ResultType::Param(export_literal(&literal.value, &literal.data_type))
@@ -45,7 +49,16 @@ impl Converter<'_> {
         let method =
             |it: proto::fetch::Method| Ok((it.method, it.args.into_iter().map(&mut argument).collect::<Result<_>>()?));
         let methods = fetch.methods.into_iter().map(method).collect::<Result<Vec<Method>>>()?;
-        self.client.models.fetch(&self.session.host(), &required(fetch.obj_ref, "model")?.id, &methods)
+        let id = required(fetch.obj_ref, "model")?.id;
+        if let [(name, arguments)] = &methods[..]
+            && let (SET_PARAMS, [Argument::Value(Literal { value: Value::Binary(encoded), .. })]) =
+                (&**name, &arguments[..])
+        {
+            let params = required(MlParams::decode(&encoded[..]).ok(), "parameters")?;
+            self.client.models.change(&id, self.params(Some(params))?);
+            return Ok(Reply::Value(true.into()));
+        }
+        self.client.models.fetch(&self.session.host(), &id, &methods)
     }
 
     pub fn ml_relation(&mut self, relation: proto::MlRelation) -> Result<PlanKind> {

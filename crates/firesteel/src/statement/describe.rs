@@ -56,7 +56,7 @@ fn aligned(label: &str, fields: &[Field]) -> Vec<String> {
 
 impl Session {
     /// The labelled lines that `DESCRIBE EXTENDED` has after the columns.
-    fn table_facts(&self, name: &Name) -> Result<Vec<(String, String)>> {
+    pub(super) fn table_facts(&self, name: &Name) -> Result<Vec<(String, String)>> {
         let rows = self
             .describe_table(name, true)?
             .into_iter()
@@ -65,25 +65,35 @@ impl Session {
         Ok(details.take_while(|(label, _)| !label.is_empty()).collect())
     }
 
+    pub(super) fn partition_facts(&self, name: &Name, spec: &PartitionSpec) -> Result<Vec<(String, String)>> {
+        let table = self.stored(name)?;
+        let partition = self.existing_partitions(&table, spec, false)?.swap_remove(0);
+        let values = table.storage.partition_by.iter().zip(self.whole_partition(&table, spec)?);
+        let values =
+            values.map(|(column, value)| format!("{column}={}", value.as_deref().unwrap_or("null"))).join(", ");
+        Ok(vec![("Partition Values".into(), format!("[{values}]")), ("Location".into(), partition.location)])
+    }
+
     pub(super) fn show_tables_in_full(
         &self,
         database: Option<&Name>,
         pattern: &str,
         partition: &PartitionSpec,
     ) -> Result<Frame> {
-        if !partition.is_empty() {
-            let name = database.into_iter().flatten().cloned().chain([pattern.into()]).collect();
-            self.existing_partitions(&self.stored(&name)?, partition, false)?;
-            return Err(firesteel_types::unsupported!("SHOW TABLE EXTENDED of a partition"));
-        }
+        let named = database.into_iter().flatten().cloned().chain([pattern.into()]).collect();
+        let of_partition = (!partition.is_empty()).then(|| self.partition_facts(&named, partition)).transpose()?;
+        let lines =
+            |facts: &[(String, String)]| facts.iter().map(|(label, fact)| format!("{label}: {fact}\n")).join("");
         let row = |table: TableInfo| {
             let name = full_name(&table);
             let facts = match table.kind {
                 TableKind::Temporary => vec![("Table".into(), table.name.clone()), ("Type".into(), "VIEW".into())],
                 _ => self.table_facts(&name)?,
             };
-            let facts = facts.iter().map(|(label, fact)| format!("{label}: {fact}\n")).join("");
-            let information = format!("{facts}Schema: {}\n", schema_tree(&self.table(&name)?.fields(), None));
+            let information = match &of_partition {
+                Some(facts) => lines(facts),
+                None => format!("{}Schema: {}\n", lines(&facts), schema_tree(&self.table(&name)?.fields(), None)),
+            };
             let [database, name, information] =
                 [table.database.unwrap_or_default(), table.name, information].map(|text| Value::String(text.into()));
             Ok(vec![database, name, Value::Boolean(table.kind == TableKind::Temporary), information])
@@ -105,7 +115,7 @@ impl Session {
         }
         add("columns", self.table(name)?.fields().iter().map(field_json).collect());
         for (label, fact) in self.table_facts(name)? {
-            if !["Catalog", "Database", "Table"].contains(&label.as_str()) {
+            if !["Catalog", "Database", "Table", "Table Properties"].contains(&label.as_str()) {
                 add(&label.to_lowercase().replace(' ', "_"), json!(fact));
             }
         }

@@ -75,7 +75,10 @@ impl Session {
     pub(super) fn drop_function(&self, name: &Name, temporary: bool, if_exists: bool) -> Result<()> {
         let (address, catalog) = (Scope::new(self).address(name)?, self.catalog()?);
         let dropped = match temporary {
-            true => session_name(name).is_some() && self.state.write().functions.remove(&address.name).is_some(),
+            true => session_name(name).is_some_and(|_| {
+                let state = &mut self.state.write();
+                state.functions.remove(&address.name).is_some() | state.python.functions.remove(&address.name).is_some()
+            }),
             false => {
                 let is_there = catalog
                     .database(&address.database)

@@ -64,10 +64,20 @@ impl Session {
             }
             Inspection::Database { name, extended } => self.show_database(&name, extended),
             Inspection::Table { name, extended, partition } => {
-                if !partition.is_empty() {
-                    self.existing_partitions(&self.stored(&name)?, &partition, false)?;
+                if partition.is_empty() {
+                    return self.strings(DESCRIPTION, self.describe_table(&name, extended)?);
                 }
-                self.strings(DESCRIPTION, self.describe_table(&name, extended)?)
+                let (mut rows, facts) = (self.describe_table(&name, false)?, self.partition_facts(&name, &partition)?);
+                if extended {
+                    let (table, blank) = (self.table_facts(&name)?, |title| [row(["", "", ""]), row([title, "", ""])]);
+                    let of_table = |labels: [&'static str; 2]| table.iter().filter(move |it| labels.contains(&&*it.0));
+                    let line = |(label, fact): &(String, String)| row([label, fact, ""]);
+                    rows.extend(blank("# Detailed Partition Information"));
+                    rows.extend(of_table(["Database", "Table"]).chain(&facts).map(line));
+                    rows.extend(blank("# Storage Information"));
+                    rows.extend(of_table(["Num Buckets", "Location"]).map(line));
+                }
+                self.strings(DESCRIPTION, rows)
             }
             Inspection::TableAsJson(name) => self.describe_as_json(&name),
             Inspection::TablesInFull { database, pattern, partition } => {
@@ -186,8 +196,11 @@ impl Session {
                     .into_iter()
                     .chain(table.comment.map(|comment| ("Comment", comment))),
             );
+            let shown = table.properties.iter().filter(|(key, _)| !is_hidden(key));
+            let pairs = shown.map(|(key, value)| format!("{key}={}", redacted(key, value))).join(", ");
+            let properties = (!pairs.is_empty()).then(|| ("Table Properties", format!("[{pairs}]")));
             match table.body {
-                Body::View(saved) => facts.push(("View Text", saved.text)),
+                Body::View(saved) => facts.extend([("View Text", saved.text)].into_iter().chain(properties)),
                 Body::Files(storage) => {
                     let location = self.table_folder(&address, &storage)?.url();
                     facts.push(("Provider", if storage.is_hive_table { "hive".into() } else { storage.format }));
@@ -200,7 +213,7 @@ impl Session {
                             ("Sort Columns", listed(&buckets.sort_by)),
                         ]);
                     }
-                    facts.push(("Location", location));
+                    facts.extend(properties.into_iter().chain([("Location", location)]));
                 }
             }
             section("# Detailed Table Information", facts.iter().map(|(label, fact)| row([label, fact, ""])).collect());

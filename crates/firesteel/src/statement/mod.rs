@@ -9,6 +9,7 @@ mod function;
 mod insert;
 mod inspect;
 mod partition;
+mod script;
 mod session;
 mod table;
 mod variable;
@@ -29,6 +30,7 @@ impl Session {
             Statement::Query(plan) => self.frame(&plan),
             Statement::Explain { extended, statement } => self.explain(*statement, extended),
             Statement::ExplainAnalyze(query) => self.strings(&["plan"], [vec![Some(self.frame(&query)?.profile()?)]]),
+            Statement::Script(script, parameters) => self.script(&script, &parameters),
             Statement::Session(command) => self.session_command(command),
             Statement::ChangeRows(change) => self.change_rows(*change),
             Statement::Upkeep { table, task } => self.keep_up(&table, &task),

@@ -128,7 +128,7 @@ impl Session {
     }
 
     /// The values of one partition, which must all be given.
-    fn whole_partition(&self, table: &Stored, spec: &PartitionSpec) -> Result<Vec<Option<String>>> {
+    pub(super) fn whole_partition(&self, table: &Stored, spec: &PartitionSpec) -> Result<Vec<Option<String>>> {
         let value = |(column, value): (&String, Option<_>)| match value {
             Some(value) => Ok(value),
             None => bail!(Analysis, "_LEGACY_ERROR_TEMP_1232", "The partition needs a value for `{column}`."),

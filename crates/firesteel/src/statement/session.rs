@@ -52,8 +52,9 @@ impl Session {
         if Scope::new(self).variable(&key.split('.').map(Into::into).collect::<Name>()).is_some() {
             bail!(Analysis, "UNSUPPORTED_FEATURE.SET_VARIABLE_USING_SET", "`{key}` is a variable: use SET VARIABLE.");
         }
-        self.set(&key, &value)?;
-        self.show_settings(Some(key))
+        let name = key.strip_prefix("hivevar:").unwrap_or(&key);
+        self.set(name, &value)?;
+        self.strings(&["key", "value"], [vec![Some(key.clone()), Some(crate::monitor::redacted(name, &value).into())]])
     }
 
     fn show_settings(&self, key: Option<String>) -> Result<Frame> {

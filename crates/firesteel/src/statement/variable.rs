@@ -1,7 +1,9 @@
-//! Session variables, and `EXECUTE IMMEDIATE`.
+//! The variables of a session and of its scripts, and `EXECUTE IMMEDIATE`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use firesteel_plan::{CastMode, Expr, Name, Plan, PlanKind};
 use firesteel_sql::Parameters;
 use firesteel_types::arrow::value_at;
@@ -10,7 +12,7 @@ use firesteel_types::{DataType, Literal, Result, bail, descend, error};
 use super::check_distinct;
 use super::defaults::with_defaults;
 use crate::scope::session_name;
-use crate::session::Variable;
+use crate::session::{Locals, Variable};
 use crate::{Frame, Session};
 
 fn unresolved(name: &Name) -> firesteel_types::Error {
@@ -37,6 +39,37 @@ impl Session {
         session_name(name).map(|last| self.key(last)).ok_or_else(|| unresolved(name))
     }
 
+    /// The innermost block of a script that has this variable.
+    fn block_of(&self, name: &[String]) -> Option<&Arc<Locals>> {
+        let (last, within) = name.split_last()?;
+        let is_named = |block: &Locals| within.is_empty() || block.label == Some(within.join(".").to_lowercase());
+        self.locals.iter().rfind(|block| is_named(block) && block.variables.read().contains_key(&self.key(last)))
+    }
+
+    /// With no block, the session's own.
+    fn among<T>(&self, block: Option<&Arc<Locals>>, work: impl FnOnce(&mut BTreeMap<String, Variable>) -> T) -> T {
+        match block {
+            Some(block) => work(&mut block.variables.write()),
+            None => work(&mut self.state.write().variables),
+        }
+    }
+
+    pub(crate) fn variable(&self, name: &[String]) -> Option<Variable> {
+        match self.block_of(name) {
+            Some(block) => block.variables.read().get(&self.key(name.last()?)).cloned(),
+            None => {
+                let key = self.key(session_name(name)?);
+                self.state.read().variables.get(&key).cloned()
+            }
+        }
+    }
+
+    /// A frame's rows, in batches that are not empty.
+    pub(super) fn batches(&self, frame: &Frame) -> Result<Vec<RecordBatch>> {
+        let has_rows = |batch: &Result<RecordBatch>| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0);
+        self.execute(&frame.relation.plan())?.filter(has_rows).collect()
+    }
+
     pub(super) fn declare(
         &self,
         names: &[Name],
@@ -52,36 +85,34 @@ impl Session {
         }
         let default = if let Some(data_type) = &data_type { converted(default, data_type) } else { default };
         let variable = Variable { value: self.evaluate(&default)?, default };
-        let variables = &mut self.state.write().variables;
-        if let Some(key) = keys.iter().find(|key| !replace && variables.contains_key(*key)) {
-            bail!(Analysis, "VARIABLE_ALREADY_EXISTS", "The variable `{key}` exists. Use OR REPLACE.");
-        }
-        variables.extend(keys.into_iter().map(|key| (key, variable.clone())));
-        Ok(())
+        self.among(self.locals.last(), |variables| {
+            if let Some(key) = keys.iter().find(|key| !replace && variables.contains_key(*key)) {
+                bail!(Analysis, "VARIABLE_ALREADY_EXISTS", "The variable `{key}` exists. Use OR REPLACE.");
+            }
+            variables.extend(keys.into_iter().map(|key| (key, variable.clone())));
+            Ok(())
+        })
     }
 
     /// All values are computed before any variable changes.
     pub(super) fn set_variables(&self, assignments: Vec<(Name, Option<Expr>)>) -> Result<()> {
         let mut changed = Vec::new();
         for (name, value) in assignments {
-            let key = self.variable_key(&name)?;
-            let Variable { value: old, default } =
-                self.state.read().variables.get(&key).cloned().ok_or_else(|| unresolved(&name))?;
+            let Variable { value: old, default } = self.variable(&name).ok_or_else(|| unresolved(&name))?;
             let value = self
                 .evaluate(&converted(value.unwrap_or_else(|| default.clone()), &old.data_type))
                 .map_err(misplaced_default)?;
-            changed.push((key, Variable { value, default }));
+            changed.push((self.key(&name[name.len() - 1]), self.block_of(&name), Variable { value, default }));
         }
-        check_distinct(changed.iter().map(|(key, _)| key.as_str()), "DUPLICATE_ASSIGNMENTS")?;
-        self.state.write().variables.extend(changed);
+        check_distinct(changed.iter().map(|(key, ..)| key.as_str()), "DUPLICATE_ASSIGNMENTS")?;
+        for (key, block, variable) in changed {
+            self.among(block, |variables| variables.insert(key, variable));
+        }
         Ok(())
     }
 
     pub(super) fn set_variables_by_query(&self, names: &[Name], query: &Arc<Plan>) -> Result<()> {
-        let default_at = |position: usize| {
-            let key = names.get(position).map(|name| self.variable_key(name)).transpose()?;
-            Ok(key.and_then(|key| Some(self.state.read().variables.get(&key)?.default.clone())))
-        };
+        let default_at = |position: usize| Ok(names.get(position).and_then(|name| Some(self.variable(name)?.default)));
         // A column that is named `default` goes before the word.
         let rows = self.frame(query).or_else(|_| self.frame(&*with_defaults(query, &default_at)?));
         self.set_variables_from(names, &rows.map_err(misplaced_default)?)
@@ -99,8 +130,7 @@ impl Session {
             );
         }
         let first_two = self.frame(&PlanKind::Limit { input: query.plan(), count: Expr::literal(2) }.plan())?;
-        let mut batches = self.execute(&first_two.relation.plan())?.collect::<Result<Vec<_>>>()?;
-        batches.retain(|batch| batch.num_rows() > 0);
+        let batches = self.batches(&first_two)?;
         if batches.iter().map(|batch| batch.num_rows()).sum::<usize>() > 1 {
             bail!(Runtime, "ROW_SUBQUERY_TOO_MANY_ROWS", "The query gives more than one row.");
         }
@@ -149,7 +179,12 @@ impl Session {
         ) {
             bail!(Analysis, "NESTED_EXECUTE_IMMEDIATE", "EXECUTE IMMEDIATE cannot run another.");
         }
-        let result = descend(|| self.run(statement))?;
+        if matches!(statement, firesteel_sql::Statement::Script(..)) {
+            bail!(Analysis, "SQL_SCRIPT_IN_EXECUTE_IMMEDIATE", "EXECUTE IMMEDIATE cannot run a script.");
+        }
+        let mut outside = self.clone();
+        outside.locals.clear();
+        let result = descend(|| outside.run(statement))?;
         if into.is_empty() { Ok(result) } else { self.set_variables_from(into, &result).and_then(|()| self.nothing()) }
     }
 }

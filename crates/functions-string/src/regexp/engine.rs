@@ -32,11 +32,13 @@ fn invalid(pattern: &str) -> Error {
 }
 
 fn backtracking(java: &str) -> Result<Engine> {
-    use fancy_regex::{CompileError::LookBehindNotConst, Error::CompileError};
+    use fancy_regex::{CompileError::*, Error::CompileError};
     let exact = translate(java, true).ok_or_else(|| invalid(java))?;
     match fancy_regex::RegexBuilder::new(&exact.pattern).backtrack_limit(MAX_BACKTRACKS).build() {
         Ok(regex) => Ok(Engine::Backtracking(regex)),
-        Err(CompileError(LookBehindNotConst)) => Err(unsupported!("the look-behind of varying length in '{java}'")),
+        Err(CompileError(cause)) if matches!(*cause, LookBehindNotConst | DfaBuildError(_)) => {
+            Err(unsupported!("the look-behind in '{java}', which varies in length and has a group or an assertion"))
+        }
         Err(_) if java.contains("{In") => Err(unsupported!("the Unicode block in '{java}'")),
         Err(_) => Err(invalid(java)),
     }

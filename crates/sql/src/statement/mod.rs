@@ -4,6 +4,7 @@ mod change;
 mod definition;
 mod inspection;
 mod routine;
+mod script;
 mod session;
 mod table;
 
@@ -15,6 +16,8 @@ use firesteel_types::{DataType, Field, Result, unsupported};
 use crate::lexer::Kind;
 use crate::parser::Parser;
 pub use change::*;
+pub(crate) use script::nesting;
+pub use script::{ANY_ERROR, Handler, Label, Step};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -24,6 +27,7 @@ pub enum Statement {
         statement: Box<Statement>,
     },
     ExplainAnalyze(Arc<Plan>),
+    Script(Box<Step>, crate::Parameters),
     Session(SessionCommand),
     Inspect(Inspection),
     CreateDatabase {
@@ -325,9 +329,8 @@ impl Parser<'_> {
             "CACHE" | "UNCACHE" | "CLEAR" | "REFRESH" | "MSCK" | "REPAIR" | "ANALYZE" | "TRUNCATE" => {
                 self.maintenance()
             }
-            "LOAD" | "ADD" | "LIST" | "CALL" | "BEGIN" | "GRANT" | "REVOKE" => {
-                Err(unsupported!("the {keyword} statement"))
-            }
+            "BEGIN" => Ok(Statement::Script(Box::new(self.script()?), self.context.parameters.clone())),
+            "LOAD" | "ADD" | "LIST" | "CALL" | "GRANT" | "REVOKE" => Err(unsupported!("the {keyword} statement")),
             _ => self.query_or_inserts(),
         }
     }
