@@ -108,6 +108,26 @@ def test_only_what_a_killed_executor_held_is_computed_again(submit):
     assert submit(source).split() == ["6", "True", "6", "True"]
 
 
+def test_page_rank_on_rdds_outlives_an_executor(submit):
+    source = """
+        def ranked(fatal_round):
+            links = sc.range(3000, numSlices=6).map(lambda n: (n % 500, n * n % 499)).groupByKey(4).cache()
+            ranks = links.mapValues(lambda _: 1.0)
+            for turn in range(6):
+                def shares(linked, is_fatal=turn == fatal_round):
+                    if is_fatal and TaskContext.get().partitionId() == 1 and not (notes / "killed").exists():
+                        (notes / "killed").touch()
+                        os.kill(os.getppid(), signal.SIGKILL)
+                    return [(target, linked[1] / len(linked[0])) for target in linked[0]]
+                sums = links.join(ranks, 4).values().flatMap(shares).reduceByKey(lambda a, b: a + b, 4)
+                ranks = sums.mapValues(lambda total: 0.15 + 0.85 * total)
+            return {page: round(rank, 9) for page, rank in ranks.collect()}
+
+        print(ranked(None) == ranked(3), sc.defaultParallelism)
+    """
+    assert submit(source) == "True 2\n"
+
+
 def test_a_second_copy_is_kept_and_restored(submit):
     source = """
         frame = spark.range(300_000, numPartitions=3).mapInArrow(noting, "id long").persist(StorageLevel.DISK_ONLY_2)

@@ -104,6 +104,7 @@ def test_calls_that_only_classic_spark_takes(spark):
     als.clear(als.rank)
     model = als.fit(ratings)
     assert (model.rank, len(model.recommendForAllUsers(numItems=1).first().recommendations)) == (10, 1)
+    assert model._java_obj.parent().getMaxIter() == 1
     assert f.HashingTF(numFeatures=10).indexOf("b") == 5
 
 

@@ -49,3 +49,8 @@ def test_correlation(spark):
     parallelize = spark.sparkContext.parallelize
     assert [Statistics.corr(parallelize([1, 2, 5.0], 2), parallelize([3, 1, 9.0], 2), "spearman")] == about(0.5)
     assert Statistics.corr(parallelize([[1, 2.0], [2, 3.0], [4, 1.0]]))[0].tolist() == about(1, -0.655)
+
+
+def test_many_labels(metrics):
+    it = metrics("Multilabel", [([0.0, 1.0], [0.0, 2.0]), ([0.0, 2.0], [0.0, 1.0]), ([], [0.0]), ([2.0], [2.0])])
+    assert [it.precision(0.0), it.recall(2.0), it.f1Measure(2.0), it.precision()] == about(1.0, 0.5, 0.5, 0.5)

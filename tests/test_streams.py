@@ -231,6 +231,14 @@ def test_the_options_of_a_file_source(inbox):
     assert not list(inbox.folder.iterdir())
 
 
+def test_files_that_were_read_move_to_an_archive(inbox, tmp_path):
+    inbox.put(("a", 1))
+    with pytest.raises(Exception, match="outside it"):
+        inbox.batches(inbox.read(cleanSource="archive", sourceArchiveDir=str(inbox.folder / "old")))
+    assert inbox.batches(inbox.read(cleanSource="archive", sourceArchiveDir=str(tmp_path / "old"))) == {0: [("a", 1)]}
+    assert not list(inbox.folder.iterdir()) and Path(f"{tmp_path}/old{inbox.folder}/0.json").exists()
+
+
 def test_the_current_time_is_the_batchs(inbox):
     inbox.put(("a", 1), ("b", 2))
     timed = inbox.read().select(F.current_timestamp())

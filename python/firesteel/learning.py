@@ -6,6 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from firesteel.import_hook import after_import
@@ -44,6 +45,20 @@ def _adapt_wrappers() -> None:
     # Before 4.0 the client has no models.
     if hasattr(util, "RemoteModelRef"):
         _show_methods_their_params(wrapper.JavaModel, util)
+        _give_getters_to_java_objects(wrapper.JavaEstimator)
+
+
+def _give_getters_to_java_objects(estimator: Any) -> None:
+    """Scripts read a tuned model's parameters as `model._java_obj.getRegParam()`, or from its `parent()`."""
+    fit = estimator._fit
+
+    def fit_with_getters(self: Any, dataset: Any) -> Any:
+        model, values = fit(self, dataset), self.extractParamMap().items()
+        getters = {f"get{it.name[0].upper()}{it.name[1:]}": (lambda value=value: value) for it, value in values}
+        vars(model._java_obj).update(getters, parent=lambda: SimpleNamespace(**getters))
+        return model
+
+    estimator._fit = fit_with_getters
 
 
 def _show_methods_their_params(model: Any, util: Any) -> None:

@@ -11,7 +11,7 @@ use firesteel_logical::{Logical, Unbounded};
 use firesteel_operators::Runtime;
 use firesteel_sources::{Open, is_metadata_field, list_files, open_files};
 use firesteel_storage::{Entry, Location};
-use firesteel_types::{Field, Result, Settings, bail, error, unsupported};
+use firesteel_types::{Field, Result, Settings, bail, error};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -48,7 +48,46 @@ struct Limits {
     /// In milliseconds before the newest file that was taken.
     age: i64,
     by_name_only: bool,
-    deletes: bool,
+}
+
+/// What becomes of a file once its batch is committed.
+enum Cleaning {
+    Off,
+    Delete,
+    /// It moves under this folder, by its whole path.
+    Archive(Location),
+}
+
+impl Cleaning {
+    fn of(options: &Options, source: &Location, settings: &Settings) -> Result<Self> {
+        let invalid = |fault: &str| error!(IllegalArgument, "INVALID_OPTIONS.CLEAN_SOURCE", "{fault}");
+        match (options.get("cleanSource").map(str::to_lowercase).as_deref(), options.get("sourceArchiveDir")) {
+            (None | Some("off"), _) => Ok(Self::Off),
+            (Some("delete"), _) => Ok(Self::Delete),
+            (Some("archive"), Some(folder)) => Some(Location::parse(folder, settings)?)
+                .filter(|folder| folder.store_url() == source.store_url() && !source.contains(folder))
+                .map(Self::Archive)
+                .ok_or_else(|| invalid("`sourceArchiveDir` must be on the source's file system, and outside it.")),
+            _ => Err(invalid("`cleanSource` is off, delete, or archive with a `sourceArchiveDir`.")),
+        }
+    }
+
+    fn clean(&self, file: &Location) -> Result<()> {
+        match self {
+            Self::Off => Ok(()),
+            Self::Delete => file.delete(),
+            Self::Archive(folder) => {
+                let target = folder.join(&*file.relative_to(&file.root()));
+                target.parent().iter().try_for_each(Location::create_folder)?;
+                if target.exists()? { Ok(()) } else { file.rename(&target).map(drop) }
+            }
+        }
+    }
+
+    /// A source's pattern may reach into the archive.
+    fn holds(&self, file: &Location, source: &Location) -> bool {
+        matches!(self, Self::Archive(folder) if folder.contains(file) && !folder.contains(source))
+    }
 }
 
 impl Limits {
@@ -77,11 +116,6 @@ impl Limits {
             files: files.unwrap_or(u64::MAX),
             bytes: bytes.map_or(u64::MAX, |bytes| bytes as u64),
             by_name_only: options.flag("fileNameOnly")?.unwrap_or(false),
-            deletes: match options.get("cleanSource").map(str::to_lowercase).as_deref() {
-                None | Some("off") => false,
-                Some("delete") => true,
-                Some(other) => return Err(unsupported!("the option cleanSource={other}")),
-            },
             latest_first,
         })
     }
@@ -111,6 +145,7 @@ pub struct FileStream {
     fields: Vec<Field>,
     root: Location,
     limits: Limits,
+    cleaning: Cleaning,
     folder: Location,
     /// When each was modified, by its URL or its name.
     seen: HashMap<String, i64>,
@@ -137,8 +172,10 @@ impl FileStream {
         let options =
             source.options.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("path")).cloned().collect_vec();
         let schema = source.fields.iter().filter(|field| !is_metadata_field(field)).cloned().collect();
+        let root = Location::parse(&path, &settings)?;
         let mut stream = Self {
-            root: Location::parse(&path, &settings)?,
+            cleaning: Cleaning::of(&Options::new(&options), &root, &settings)?,
+            root,
             limits: Limits::of(&Options::new(&options))?,
             request: Open {
                 format: source.format.clone(),
@@ -189,7 +226,8 @@ impl FileStream {
     }
 
     fn list(&mut self) -> Result<()> {
-        let files = list_files(&self.request, &self.settings)?;
+        let mut files = list_files(&self.request, &self.settings)?;
+        files.retain(|file| !self.cleaning.holds(&file.location, &self.root));
         let is_new = |file: &Entry| {
             file.modified / 1000 >= self.oldest() && !self.seen.contains_key(self.key(&file.location.url()))
         };
@@ -279,10 +317,8 @@ impl StreamSource for FileStream {
         let Some((number, files)) = self.current.take().filter(|(number, _)| end["logOffset"] == *number) else {
             return Ok(());
         };
-        if self.limits.deletes {
-            // As in Spark, a file that cannot be removed is no reason to stop.
-            files.iter().for_each(|file| _ = file.location.delete());
-        }
+        // As in Spark, a file that cannot be cleaned away is no reason to stop.
+        files.iter().for_each(|file| _ = self.cleaning.clean(&file.location));
         if (number + 1).is_multiple_of(LISTS_PER_SUMMARY) {
             let oldest = self.oldest();
             self.seen.retain(|_, modified| *modified >= oldest);
