@@ -55,7 +55,9 @@ def _give_getters_to_java_objects(estimator: Any) -> None:
     def fit_with_getters(self: Any, dataset: Any) -> Any:
         model, values = fit(self, dataset), self.extractParamMap().items()
         getters = {f"get{it.name[0].upper()}{it.name[1:]}": (lambda value=value: value) for it, value in values}
-        vars(model._java_obj).update(getters, parent=lambda: SimpleNamespace(**getters))
+        # What is fitted may be a plain transformer, which has only a class's name there.
+        if not isinstance(model._java_obj, str):
+            vars(model._java_obj).update(getters, parent=lambda: SimpleNamespace(**getters))
         return model
 
     estimator._fit = fit_with_getters
