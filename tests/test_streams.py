@@ -239,6 +239,29 @@ def test_files_that_were_read_move_to_an_archive(inbox, tmp_path):
     assert not list(inbox.folder.iterdir()) and Path(f"{tmp_path}/old{inbox.folder}/0.json").exists()
 
 
+def test_the_last_listener_can_be_removed_while_events_are_on_their_way(spark, inbox):
+    from pyspark.sql.streaming import StreamingQueryListener
+
+    ended = []
+
+    class Slow(StreamingQueryListener):
+        def onQueryStarted(self, event):
+            pass
+
+        def onQueryProgress(self, event):
+            time.sleep(0.1)
+
+        def onQueryTerminated(self, event):
+            ended.append(event.id)
+
+    for number in range(3):
+        inbox.put(("a", number))
+    spark.streams.addListener(listener := Slow())
+    query = inbox.drain(inbox.read(maxFilesPerTrigger=1).writeStream.format("noop"))
+    spark.streams.removeListener(listener)
+    assert list(map(str, ended)) == [query.id]
+
+
 def test_the_current_time_is_the_batchs(inbox):
     inbox.put(("a", 1), ("b", 2))
     timed = inbox.read().select(F.current_timestamp())

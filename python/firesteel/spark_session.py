@@ -14,7 +14,7 @@ from pyspark.sql.types import StructType, _make_type_verifier
 from firesteel import data_sources, frames, functions, jvm, literals, to_pandas
 from firesteel.client import Client
 from firesteel.rdd import RDD, bridge
-from firesteel.streaming import batch_function
+from firesteel.streaming import batch_function, listeners
 
 if TYPE_CHECKING:
     from firesteel.context import SparkContext
@@ -143,6 +143,7 @@ def _give_frames_their_classic_members() -> None:
 
 frames.install()
 batch_function.install()
+listeners.install()
 functions.install()
 bridge.install()
 data_sources.install()
